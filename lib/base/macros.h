@@ -1,0 +1,7 @@
+#pragma once
+
+#include <sys/param.h> /* MIN and MAX */
+
+#define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)

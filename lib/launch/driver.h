@@ -1,0 +1,36 @@
+/* The GPUs that the kernel's NVIDIA or AMD driver reports, read without CUDA, NVML or ROCm. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define GPUS_MAX 64
+
+enum gpu_vendor { VENDOR_UNKNOWN = 0, VENDOR_AMD = 0x1002, VENDOR_NVIDIA = 0x10de };
+
+struct gpu {
+    char pci[20];    /* "0000:c1:00.0" */
+    char uuid[48];   /* as in a visible-devices list; may be empty */
+    char device[32]; /* its file in /dev; empty unless the driver told us */
+    enum gpu_vendor vendor;
+    unsigned model; /* PCI device id */
+};
+
+/* In the order in which the vendor's runtime numbers them. */
+struct gpu_list {
+    int count;
+    struct gpu gpus[GPUS_MAX];
+};
+
+/* Which GPUs this process may open: a device cgroup hides the others from the runtime. */
+struct gpu_access {
+    uint64_t denied; /* bit i is the driver's GPU i */
+    int allowed_files, denied_files;
+};
+
+/* The list is empty where no driver is loaded. */
+void driver_list_gpus(struct gpu_list *list);
+
+void driver_check_access(const struct gpu_list *list, struct gpu_access *access);
+
+void gpu_list_sort_by_pci(struct gpu_list *list);

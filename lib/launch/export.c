@@ -1,0 +1,157 @@
+#include "launch/export.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+#include "base/text.h"
+
+#define ORDINALS_MAX (GPUS_MAX * 3)
+
+/* Keeps the first error, so that a run of settings needs one check. */
+struct writer {
+    const struct env *env;
+    int rc;
+};
+
+static void set(struct writer *writer, const char *name, const char *value)
+{
+    if (writer->rc == 0)
+        writer->rc = writer->env->set(writer->env, name, value);
+}
+
+static void set_number(struct writer *writer, const char *name, int value)
+{
+    char text[16];
+
+    text_format(text, sizeof text, "%d", value);
+    set(writer, name, text);
+}
+
+static bool is_unset(const struct writer *writer, const char *name)
+{
+    const char *value = writer->env->get(writer->env, name);
+
+    return !value || !*value;
+}
+
+static void set_default(struct writer *writer, const char *name, const char *value)
+{
+    if (is_unset(writer, name))
+        set(writer, name, value);
+}
+
+static const char *format_ordinals(char text[ORDINALS_MAX], const struct launch *launch)
+{
+    text[0] = '\0';
+    for (int i = 0; i < launch->placement->gpu_count; i++)
+        text_append(text, ORDINALS_MAX, "%s%d", i ? "," : "",
+                    placement_ordinal(launch->placement, launch->options, i));
+    return text;
+}
+
+static void export_ranks(struct writer *writer, const struct launch *launch)
+{
+    /* Left by an enclosing torchrun. The first makes rank 0 wait for a store that nobody runs. */
+    static const char *const stale[] = {"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_RUN_ID",
+                                        "ROLE_RANK", "ROLE_WORLD_SIZE"};
+    const struct placement *task = launch->placement;
+
+    set_number(writer, "RANK", launch->rank);
+    set_number(writer, "WORLD_SIZE", launch->size);
+    /* Programs choose their device by it. */
+    set_number(writer, "LOCAL_RANK",
+               task->gpu_count == 1 ? placement_ordinal(task, launch->options, 0)
+                                    : launch->local_id);
+    set_number(writer, "LOCAL_WORLD_SIZE", launch->local_size);
+    set_number(writer, "GROUP_RANK", launch->node_rank);
+    set_number(writer, "NODE_RANK", launch->node_rank);
+    set_number(writer, "GROUP_WORLD_SIZE", launch->node_count);
+    set_number(writer, "DISTSPAWN_LOCAL_ID", launch->local_id);
+    set(writer, "DISTSPAWN_MODE", launch->options->node_mode ? "node" : "gpu");
+    set(writer, "DISTSPAWN_LAUNCHER", launch->launcher);
+    for (int i = 0; i < LENGTH(stale); i++)
+        set(writer, stale[i], NULL);
+}
+
+static void export_network(struct writer *writer, const struct launch *launch)
+{
+    const struct network *network = launch->network;
+
+    set(writer, "MASTER_ADDR", launch->master);
+    set_number(writer, "MASTER_PORT", launch->ports[PORT_MASTER]);
+    set_number(writer, "DISTSPAWN_PORT", launch->ports[PORT_LIBRARY]);
+    set(writer, "DISTSPAWN_SECRET", launch->secret);
+    if (*launch->options->iface) {
+        set(writer, "GLOO_SOCKET_IFNAME", network->gloo);
+        set(writer, "NCCL_SOCKET_IFNAME", network->nccl);
+        set(writer, "UCX_NET_DEVICES", network->ucx);
+    } else if (*network->gloo) {
+        set_default(writer, "GLOO_SOCKET_IFNAME", network->gloo);
+    }
+}
+
+static void export_visible_gpus(struct writer *writer, const struct launch *launch)
+{
+    const struct placement *task = launch->placement;
+    struct visible wanted = *launch->visible, current;
+
+    if (writer->rc < 0 || task->gpu_count == 0)
+        return;
+    if (launch->options->isolate) {
+        wanted.count = task->gpu_count;
+        memmove(wanted.entries, wanted.entries[task->first_gpu],
+                wanted.count * sizeof *wanted.entries);
+    }
+    writer->rc = visible_read(&current, writer->env);
+
+    bool changed = current.listed ? !visible_equal(&wanted, &current)
+                                  : wanted.listed || launch->options->isolate;
+    /* On AMD even Slurm's own lists need mending: it repeats one in variables that compound. */
+    if (writer->rc == 0 && (changed || (current.listed && task->vendor == VENDOR_AMD)))
+        writer->rc = visible_write(&wanted, task->vendor, writer->env);
+}
+
+static void export_resources(struct writer *writer, const struct launch *launch)
+{
+    const struct placement *task = launch->placement;
+    char ordinals[ORDINALS_MAX];
+
+    export_visible_gpus(writer, launch);
+    set(writer, "DISTSPAWN_GPUS", format_ordinals(ordinals, launch));
+    set(writer, "DISTSPAWN_CPUS", IDSET_TEXT(&task->cpus));
+    set(writer, "DISTSPAWN_NUMA", IDSET_TEXT(&task->numa));
+    set(writer, "DISTSPAWN_MEM", mem_policy_name(task->mem));
+    set_default(writer, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    /* A GPU task's cores are for its data loaders, each of which would start a full team. */
+    if (is_unset(writer, "OMP_NUM_THREADS"))
+        set_number(writer, "OMP_NUM_THREADS",
+                   task->gpu_count > 0 && launch->local_size > 1 ? 1 : task->core_count);
+    if (launch->options->deterministic) {
+        set_default(writer, "CUBLAS_WORKSPACE_CONFIG", ":4096:8");
+        set_default(writer, "NCCL_ALGO", "Ring");
+        set_default(writer, "NCCL_PROTO", "Simple");
+    }
+}
+
+int export_task(const struct launch *launch, const struct env *env)
+{
+    struct writer writer = {env, 0};
+
+    export_ranks(&writer, launch);
+    export_network(&writer, launch);
+    export_resources(&writer, launch);
+    return writer.rc;
+}
+
+void export_describe(const struct launch *launch)
+{
+    const struct placement *task = launch->placement;
+    char ordinals[ORDINALS_MAX];
+
+    dprintf(STDERR_FILENO,
+            "distspawn: rank %d of %d on %s: GPU %s, CPUs %s, NUMA %s, master %s:%d\n",
+            launch->rank, launch->size, launch->node,
+            task->gpu_count ? format_ordinals(ordinals, launch) : "none", IDSET_TEXT(&task->cpus),
+            IDSET_TEXT(&task->numa), launch->master, launch->ports[PORT_MASTER]);
+}

@@ -1,0 +1,252 @@
+#include "launch/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stddef.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/text.h"
+
+#define SPACES " \t\r\n"
+#define NAME_MAX_LENGTH 64
+#define FIRST_USER_PORT 1024
+
+struct word {
+    const char *name;
+    const char *value; /* how the help shows it; NULL for a flag */
+    const char *help;
+    size_t flag; /* offset of a flag's field */
+    /* Sets a word that has a value, or for NULL undoes it. False if the value is wrong. */
+    bool (*set)(struct options *options, const char *value);
+    const char *expected;
+};
+
+static const char *const bind_names[] = {"near", "strict", "none"};
+static const char *const mem_names[] = {"prefer", "bind", "none"};
+
+const char *mem_policy_name(enum mem_policy policy)
+{
+    return mem_names[policy];
+}
+
+static int choose(const char *value, const char *const names[3])
+{
+    for (int i = 0; i < 3; i++)
+        if (strcasecmp(value ? value : "none", names[i]) == 0)
+            return i;
+    return -1;
+}
+
+static bool set_bind(struct options *options, const char *value)
+{
+    int choice = choose(value, bind_names);
+
+    options->bind = MAX(choice, 0);
+    return choice >= 0;
+}
+
+static bool set_mem(struct options *options, const char *value)
+{
+    int choice = choose(value, mem_names);
+
+    options->mem = MAX(choice, 0);
+    options->mem_chosen = true;
+    return choice >= 0;
+}
+
+static bool set_port(struct options *options, const char *value)
+{
+    options->port = 0;
+    return !value || text_to_int(value, FIRST_USER_PORT, 65535, &options->port);
+}
+
+static bool set_ports(struct options *options, const char *value)
+{
+    options->port = options->first_port = options->last_port = 0;
+    return !value ||
+           text_to_range(value, FIRST_USER_PORT, 65535, &options->first_port, &options->last_port);
+}
+
+static bool set_name(char *field, size_t size, const char *value, const char *punctuation)
+{
+    for (const char *c = value; c && *c; c++)
+        if (!isalnum((unsigned char)*c) && !strchr(punctuation, *c))
+            return false;
+    return text_copy(field, size, value ? value : "");
+}
+
+static bool set_iface(struct options *options, const char *value)
+{
+    return set_name(options->iface, sizeof options->iface, value, "-_.:@");
+}
+
+static bool set_addr(struct options *options, const char *value)
+{
+    const char *colon = value ? strchr(value, ':') : NULL;
+    bool has_port = colon && !strchr(colon + 1, ':'); /* IPv6 has two or more */
+
+    return !has_port && set_name(options->addr, sizeof options->addr, value, "-_.:");
+}
+
+static bool set_topology(struct options *options, const char *value)
+{
+    return text_copy(options->topology, sizeof options->topology, value ? value : "");
+}
+
+#define FLAG(field) .flag = offsetof(struct options, field)
+
+static const struct word words[] = {
+    {"gpu", .help = "one rank per task; task i drives the node's GPU i (default)", FLAG(node_mode)},
+    {"node", .help = "one task per node drives all the node's GPUs", FLAG(node_mode)},
+    {"ddp2", .help = "the same as node", FLAG(node_mode)},
+    {"off", .help = "do nothing in this step", FLAG(off)},
+    {"bind", "near|strict|none", "CPUs: near the GPU first (default), only near, or left alone",
+     .set = set_bind, .expected = "near, strict or none"},
+    {"mem", "prefer|bind|none", "memory policy for the task's NUMA node (default: prefer)",
+     .set = set_mem, .expected = "prefer, bind or none"},
+    {"share", .help = "allow more tasks than GPUs", FLAG(share)},
+    {"isolate", .help = "each task sees only its own GPUs", FLAG(isolate)},
+    {"need-gpu", .help = "refuse a node with no GPU", FLAG(need_gpu)},
+    {"keep-going", .help = "do not end the step when a rank fails", FLAG(keep_going)},
+    {"deterministic", .help = "make cuBLAS and NCCL repeatable", FLAG(deterministic)},
+    {"port", "N", "use this MASTER_PORT", .set = set_port, .expected = "a port from 1024 to 65535"},
+    {"ports", "LO-HI", "take the step's two ports from this range", .set = set_ports,
+     .expected = "a rising range of ports within 1024-65535"},
+    {"iface", "NAME", "send the job's traffic over this network interface", .set = set_iface,
+     .expected = "the name of a network interface"},
+    {"addr", "HOST", "use this MASTER_ADDR", .set = set_addr,
+     .expected = "a host name or a bare address, without a port"},
+    {"topology", "FILE", "read the machine from this hwloc XML", .set = set_topology,
+     .expected = "the path of an hwloc XML file"},
+    {"verbose", .help = "print each rank's placement", FLAG(verbose)},
+    {"help", .help = "list these words", FLAG(help)},
+};
+
+/* Levenshtein's distance, ignoring case. */
+static int edit_distance(const char *typed, const char *name)
+{
+    int length = (int)strlen(name), row[NAME_MAX_LENGTH] = {0};
+
+    for (int j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *typed; typed++) {
+        int diagonal = row[0]++;
+
+        for (int j = 1; j <= length; j++) {
+            int replace = diagonal + (tolower((unsigned char)*typed) != name[j - 1]);
+
+            diagonal = row[j];
+            row[j] = MIN(replace, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+static int refuse_unknown(const char *typed, const char *name)
+{
+    const struct word *nearest = words;
+    char hint[NAME_MAX_LENGTH];
+
+    for (int i = 1; i < LENGTH(words); i++)
+        if (edit_distance(name, words[i].name) < edit_distance(name, nearest->name))
+            nearest = &words[i];
+    text_format(hint, sizeof hint, "%s%s%s", name == typed ? "" : "no-", nearest->name,
+                nearest->value && name == typed ? "=" : "");
+    if (choose(name, bind_names) >= 0) /* the value without its word */
+        text_format(hint, sizeof hint, "bind=%s", name);
+    return error_set(EINVAL, "unknown word '%s'; did you mean '%s'? The word 'help' lists them all",
+                     typed, hint);
+}
+
+static void set_flag(struct options *options, const struct word *word, bool on)
+{
+    *(bool *)((char *)options + word->flag) = on != (strcmp(word->name, "gpu") == 0);
+    if (word->flag == offsetof(struct options, node_mode))
+        options->off = false;
+}
+
+static int apply(struct options *options, const char *typed, const char *value)
+{
+    bool undo = strncasecmp(typed, "no-", 3) == 0;
+    const char *name = undo ? typed + 3 : typed;
+    const struct word *word = NULL;
+
+    for (int i = 0; i < LENGTH(words); i++)
+        if (strcasecmp(name, words[i].name) == 0)
+            word = &words[i];
+    if (!word)
+        return refuse_unknown(typed, name);
+    if (value && (undo || !word->set))
+        return error_set(EINVAL, "'%s' takes no value, but was given '%s'", typed, value);
+    if (!word->set)
+        set_flag(options, word, !undo);
+    else if (!undo && (!value || !*value))
+        return error_set(EINVAL, "'%s' needs a value, as in %s=%s", typed, word->name, word->value);
+    else if (!word->set(options, value))
+        return error_set(EINVAL, "bad value in '%s=%.200s': it takes %s", typed, value,
+                         word->expected);
+    return 0;
+}
+
+/* Copies text up to one of the ends, and returns how much that was. */
+static size_t take(char *buffer, size_t size, const char *text, const char *ends)
+{
+    size_t length = strcspn(text, ends);
+
+    text_format(buffer, size, "%.*s", (int)length, text);
+    return length;
+}
+
+static int parse(struct options *options, const char *text, const char *path_ends)
+{
+    char name[NAME_MAX_LENGTH], value[WORDS_MAX];
+    int rc = 0;
+
+    if (strnlen(text, WORDS_MAX) == WORDS_MAX)
+        return error_set(E2BIG, "the words are longer than %d bytes", WORDS_MAX - 1);
+    while (rc == 0 && *(text += strspn(text, "," SPACES))) {
+        text += take(name, sizeof name, text, "=," SPACES);
+        text += strspn(text, SPACES);
+        bool has_value = *text == '=';
+        if (has_value) {
+            bool is_path = strcasecmp(name, "topology") == 0;
+
+            text += 1 + strspn(text + 1, SPACES);
+            text += take(value, sizeof value, text, is_path ? path_ends : "," SPACES);
+        }
+        rc = apply(options, name, has_value ? text_trim(value) : NULL);
+    }
+    return rc;
+}
+
+int options_add(struct options *options, const char *text)
+{
+    return parse(options, text, ",");
+}
+
+int options_add_site(struct options *options, int count, char *const site_words[])
+{
+    char line[WORDS_MAX + 1] = "";
+
+    for (int i = 0; i < count; i++)
+        text_append(line, sizeof line, "%s ", site_words[i]);
+    if (parse(options, line, "," SPACES) < 0)
+        return error_set(EINVAL, "the site's plugstack.conf needs correcting: %s", error_text());
+    return 0;
+}
+
+void options_print_help(FILE *out)
+{
+    fputs("Words, separated by commas. The later wins, and no-WORD undoes one.\n", out);
+    for (int i = 0; i < LENGTH(words); i++) {
+        const struct word *word = &words[i];
+        char usage[NAME_MAX_LENGTH];
+
+        text_format(usage, sizeof usage, "%s%s%s", word->name, word->value ? "=" : "",
+                    word->value ? word->value : "");
+        fprintf(out, "  %-22s %s\n", usage, word->help);
+    }
+}

@@ -1,0 +1,37 @@
+/* The words of --distspawn=, of plugstack.conf, and of the command's -o. */
+#pragma once
+
+#include <limits.h>
+#include <net/if.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "base/socket.h"
+
+#define WORDS_MAX 8192 /* bytes of text, with the NUL */
+
+enum bind_policy { BIND_NEAR, BIND_STRICT, BIND_NONE };
+enum mem_policy { MEM_PREFER, MEM_BIND, MEM_NONE };
+
+/* All zeros is the default. */
+struct options {
+    bool off, node_mode, share, isolate, need_gpu, keep_going, deterministic, verbose, help;
+    enum bind_policy bind;
+    enum mem_policy mem;
+    bool mem_chosen;
+    int port;
+    int first_port, last_port;
+    char iface[IF_NAMESIZE];
+    char addr[HOST_MAX];
+    char topology[PATH_MAX];
+};
+
+/* Applies the words on top of what options already holds. A path runs to the next comma. */
+int options_add(struct options *options, const char *words);
+
+/* The same for a plugstack.conf line, where a space ends a path too. */
+int options_add_site(struct options *options, int count, char *const words[]);
+
+const char *mem_policy_name(enum mem_policy policy);
+
+void options_print_help(FILE *out);

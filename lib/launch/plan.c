@@ -1,0 +1,237 @@
+#include "launch/plan.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/text.h"
+#include "launch/deal.h"
+
+int placement_distance(const struct placement *task, const struct cpu *cpu)
+{
+    int least = INT_MAX;
+
+    for (int i = 0; i < task->gpu_count; i++)
+        if (task->gpus[i] != GPU_UNKNOWN)
+            least = MIN(least, cpu->distance[task->gpus[i]]);
+    return least == INT_MAX ? 0 : least;
+}
+
+int placement_ordinal(const struct placement *task, const struct options *options, int index)
+{
+    return options->isolate ? index : task->first_gpu + index;
+}
+
+static bool see_same_gpus(const struct request *request, int a, int b)
+{
+    const struct holding *left = &request->holdings[a], *right = &request->holdings[b];
+
+    if (a == b || !request->confined)
+        return true;
+    return left->access.denied && left->access.denied == right->access.denied &&
+           visible_equal(&left->visible, &right->visible);
+}
+
+static int refuse_crowd(const struct request *request, int tasks, int gpus)
+{
+    const char *plural = gpus == 1 ? "" : "s";
+
+    if (request->from_slurm)
+        return error_set(EINVAL,
+                         "%s has %d tasks but %d GPU%s; use --ntasks-per-node=%d, or "
+                         "--distspawn=share",
+                         request->node, tasks, gpus, plural, gpus);
+    return error_set(EINVAL, "%s has %d tasks but %d GPU%s; use -n %d, or -o share", request->node,
+                     tasks, gpus, plural, gpus);
+}
+
+static int choose_gpus(struct placement *task, const struct request *request, int id)
+{
+    const struct holding *holding = &request->holdings[id];
+    const struct machine *machine = request->machine;
+    int visible = holding->visible.count, rivals = 0, turn = 0;
+
+    if (visible == 0 && request->options->need_gpu)
+        return error_set(ENODEV, "%s has no GPU for this job, and need-gpu forbids that%s",
+                         request->node, request->from_slurm ? "; use --gpus-per-node" : "");
+    if (visible == 0)
+        return 0;
+    for (int other = 0; other < request->task_count; other++) {
+        bool rival = see_same_gpus(request, id, other);
+
+        rivals += rival;
+        turn += rival && other < id;
+    }
+    if (rivals > visible && !request->options->share)
+        return refuse_crowd(request, rivals, visible);
+
+    task->gpu_count = MAX(1, MIN(request->gpus_per_task, visible / rivals));
+    if (request->options->node_mode)
+        task->gpu_count = visible;
+    task->first_gpu = turn * task->gpu_count % visible;
+    for (int i = 0; i < task->gpu_count; i++)
+        task->gpus[i] =
+            visible_resolve(&holding->visible, task->first_gpu + i, machine, &holding->access);
+    if (machine->gpus.count > 0)
+        task->vendor = machine->gpus.gpus[0].vendor;
+    return 0;
+}
+
+static const char *gpu_entry(const struct plan *plan, const struct request *request, int id, int i)
+{
+    return request->holdings[id].visible.entries[plan->tasks[id].first_gpu + i];
+}
+
+/* The visible entry of some GPU in use that has no place in the topology, or NULL. */
+static const char *find_unknown_gpu(const struct plan *plan, const struct request *request)
+{
+    for (int id = 0; id < request->task_count; id++)
+        for (int i = 0; i < plan->tasks[id].gpu_count; i++)
+            if (plan->tasks[id].gpus[i] == GPU_UNKNOWN)
+                return gpu_entry(plan, request, id, i);
+    return NULL;
+}
+
+/* The least and greatest distance from a task's GPUs to some CPUs. */
+struct span {
+    int nearest, farthest;
+};
+
+static struct span measure(const struct machine *machine, const struct placement *task,
+                           const struct idset *cpus)
+{
+    struct span span = {INT_MAX, 0};
+
+    for (int i = 0; i < machine->cpu_count; i++) {
+        if (idset_has(cpus, machine->cpus[i].id)) {
+            int distance = placement_distance(task, &machine->cpus[i]);
+
+            span = (struct span){MIN(span.nearest, distance), MAX(span.farthest, distance)};
+        }
+    }
+    return span;
+}
+
+static int gather_allowed(struct idset *allowed, const struct request *request)
+{
+    struct idset known = {0};
+
+    *allowed = (struct idset){0};
+    for (int id = 0; id < request->task_count; id++)
+        idset_merge(allowed, &request->holdings[id].cpus);
+    for (int i = 0; i < request->machine->cpu_count; i++)
+        idset_add(&known, request->machine->cpus[i].id);
+    if (idset_count(allowed) == 0)
+        return error_set(EINVAL, "%s has no CPU to run on", request->node);
+    if (!idset_within(allowed, &known))
+        return error_set(EINVAL,
+                         "the job has CPUs %.100s on %s, but the topology has only %.100s; is it "
+                         "of another machine?",
+                         IDSET_TEXT(allowed), request->node, IDSET_TEXT(&known));
+    return 0;
+}
+
+static bool should_keep_cpus(const struct plan *plan, const struct request *request,
+                             const struct idset *allowed)
+{
+    if (request->options->bind == BIND_NONE || request->cpus_chosen)
+        return true;
+    /* Slurm's binding stands unless we know better. Outside Slurm there is none to keep. */
+    if (!request->from_slurm)
+        return false;
+    if (find_unknown_gpu(plan, request))
+        return true;
+    for (int id = 0; id < request->task_count; id++)
+        if (measure(request->machine, &plan->tasks[id], allowed).nearest == 0)
+            return false;
+    return true;
+}
+
+static enum mem_policy choose_mem_policy(const struct request *request)
+{
+    const struct options *options = request->options;
+    bool hands_off = options->bind == BIND_NONE && !options->mem_chosen;
+
+    return hands_off || request->mem_chosen ? MEM_NONE : options->mem;
+}
+
+/* Memory goes with those of the task's cores that are nearest its GPUs. */
+static void place_memory(struct placement *task, const struct request *request)
+{
+    const struct machine *machine = request->machine;
+    int nearest = measure(machine, task, &task->cpus).nearest;
+
+    for (const struct cpu *cpu = machine->cpus; cpu < machine->cpus + machine->cpu_count; cpu++)
+        if (idset_has(&task->cpus, cpu->id) && placement_distance(task, cpu) == nearest)
+            idset_add(&task->numa, cpu->numa);
+    task->mem = choose_mem_policy(request);
+}
+
+static void explain_far_task(struct plan *plan, const struct request *request, int id)
+{
+    const struct machine *machine = request->machine;
+    struct idset near = {0};
+
+    for (int i = 0; i < machine->cpu_count; i++)
+        if (placement_distance(&plan->tasks[id], &machine->cpus[i]) == 0)
+            idset_add(&near, machine->cpus[i].id);
+    text_format(plan->warning, sizeof plan->warning,
+                "task %d on %s cannot have cores near GPU %s, which are CPUs %.100s; %s", id,
+                request->node, gpu_entry(plan, request, id, 0), IDSET_TEXT(&near),
+                request->cpus_chosen  ? "change or drop --cpu-bind"
+                : request->from_slurm ? "ask for them with --gres-flags=enforce-binding or "
+                                        "--exclusive"
+                                      : "allow more CPUs");
+}
+
+/* Says why the plan falls short, which under bind=strict is an error. */
+static int judge(struct plan *plan, const struct request *request)
+{
+    bool strict = request->options->bind == BIND_STRICT;
+    const char *unknown = find_unknown_gpu(plan, request);
+
+    if (request->options->bind == BIND_NONE || (request->cpus_chosen && !strict))
+        return 0;
+    if (unknown)
+        text_format(plan->warning, sizeof plan->warning,
+                    "cannot find GPU %s of %s on the PCI bus, so tasks are not moved near their "
+                    "GPUs; give topology=FILE, or bind=none",
+                    unknown, request->node);
+    for (int id = 0; id < request->task_count && !*plan->warning; id++) {
+        struct span span = measure(request->machine, &plan->tasks[id], &plan->tasks[id].cpus);
+
+        if ((strict ? span.farthest : span.nearest) > 0)
+            explain_far_task(plan, request, id);
+    }
+    return strict && *plan->warning ? error_set(EINVAL, "bind=strict: %s", plan->warning) : 0;
+}
+
+int plan_make(struct plan *plan, const struct request *request)
+{
+    struct idset allowed;
+
+    plan->warning[0] = '\0';
+    memset(plan->tasks, 0, request->task_count * sizeof *plan->tasks);
+    if (request->options->node_mode && request->task_count > 1)
+        return error_set(EINVAL, "%s has %d tasks, but node mode runs one a node; use %s",
+                         request->node, request->task_count,
+                         request->from_slurm ? "--ntasks-per-node=1" : "-n 1");
+
+    int rc = gather_allowed(&allowed, request);
+    for (int id = 0; rc == 0 && id < request->task_count; id++)
+        rc = choose_gpus(&plan->tasks[id], request, id);
+    if (rc < 0)
+        return rc;
+
+    if (should_keep_cpus(plan, request, &allowed)) {
+        for (int id = 0; id < request->task_count; id++)
+            plan->tasks[id].cpus = request->holdings[id].cpus;
+    } else if ((rc = deal_cpus(plan->tasks, request, &allowed)) < 0) {
+        return rc;
+    }
+    for (struct placement *task = plan->tasks; task < plan->tasks + request->task_count; task++) {
+        task->core_count = machine_count_cores(request->machine, &task->cpus);
+        place_memory(task, request);
+    }
+    return judge(plan, request);
+}

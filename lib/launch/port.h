@@ -1,0 +1,29 @@
+/*
+ * The two ports of a job: MASTER_PORT for the application, DISTSPAWN_PORT for the library.
+ *
+ * A port is reserved against other distspawn jobs by holding an abstract socket that is named
+ * after it. Holding the port itself would turn away any listener that lacks SO_REUSEADDR.
+ */
+#pragma once
+
+#include "launch/options.h"
+
+enum { PORT_MASTER, PORT_LIBRARY, PORT_COUNT };
+
+/* Unbound until used. A child that binds one reserves the port for as long as the parent lives. */
+struct port_locks {
+    int fds[PORT_COUNT];
+};
+
+int port_locks_open(struct port_locks *locks);
+void port_locks_close(struct port_locks *locks);
+
+/* Fails with -EADDRINUSE if something on this host has the port. */
+int port_reserve(struct port_locks *locks, int which, int port);
+
+/*
+ * Picks both ports, starting from a place in the range that depends on the seed. They are reserved
+ * if locks is given. Else the master is another host, and ports that answer there are passed over.
+ */
+int ports_choose(int ports[PORT_COUNT], const struct options *options, unsigned seed,
+                 struct port_locks *locks, const char *master);

@@ -1,0 +1,23 @@
+EXTRA_DIST += plugin/distspawn.map
+
+if WITH_SLURM
+plugindir = $(libdir)/slurm
+plugin_LTLIBRARIES = plugin/distspawn.la
+plugin_distspawn_la_SOURCES = \
+	plugin/hooks.c plugin/handover.h \
+	plugin/board.c plugin/board.h \
+	plugin/channel.c plugin/channel.h \
+	plugin/client.c plugin/client.h \
+	plugin/controller.c plugin/controller.h \
+	plugin/cpu_bind.c plugin/cpu_bind.h \
+	plugin/leader.c plugin/leader.h \
+	plugin/master.c plugin/master.h \
+	plugin/srun.c plugin/srun.h \
+	plugin/stepd.c plugin/stepd.h \
+	plugin/task.c plugin/task.h \
+	plugin/task_env.c plugin/task_env.h
+plugin_distspawn_la_LIBADD = lib/liblaunch.la
+plugin_distspawn_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete \
+	-Wl,--version-script=$(srcdir)/plugin/distspawn.map
+EXTRA_plugin_distspawn_la_DEPENDENCIES = plugin/distspawn.map
+endif

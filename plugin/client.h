@@ -1,0 +1,9 @@
+/* The option in srun, sbatch and salloc. A bad word ends the command before anything is queued. */
+#pragma once
+
+#include "launch/options.h"
+
+void client_add_words(const char *argument);
+
+/* Adds the site's words, and leaves the user's in the environment. */
+const struct options *client_settle(int count, char *const site_words[]);

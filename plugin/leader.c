@@ -1,0 +1,212 @@
+#include "leader.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/text.h"
+#include "handover.h"
+
+/* Rank 0's node may still be running its prolog or fetching a container. */
+#define MASTER_SECONDS 900
+#define ASK_ATTEMPTS 3
+
+static const char *variable(const struct task *task, const char *name)
+{
+    const char *value = task->env.get(&task->env, name);
+
+    return value ? value : "";
+}
+
+static int ask_srun(const struct task *task, const char *address, char answer[MASTER_TEXT_MAX])
+{
+    struct note note = {.kind = NOTE_ASK_MASTER, .rank = task->rank};
+    double deadline = clock_now() + MASTER_SECONDS, pause = 0.002;
+    int failures = 0;
+
+    text_copy(note.node, sizeof note.node, task->node);
+    text_copy(note.text, sizeof note.text, address);
+    while (clock_now() < deadline) {
+        int rc = channel_send(&task->channel, &note, answer);
+
+        if (rc == 0 && *answer)
+            return 0;
+        if (rc < 0 && ++failures == ASK_ATTEMPTS)
+            return error_set(-rc,
+                             "%s cannot reach srun at %s port %s, as iface= and heterogeneous "
+                             "steps must; run srun from sbatch, or have SrunPortRange opened",
+                             task->node, variable(task, "SLURM_LAUNCH_NODE_IPADDR"),
+                             variable(task, HANDOVER_CHANNEL));
+        clock_sleep(pause);
+        pause = MIN(pause * 2, 0.5);
+    }
+    return error_set(ETIMEDOUT, "rank 0 did not start within %d s", MASTER_SECONDS);
+}
+
+static int reserve_ports(const struct task *task, const struct master *master)
+{
+    struct port_locks *locks = &task->step->locks;
+
+    for (int which = 0; which < PORT_COUNT; which++)
+        if (port_reserve(locks, which, master->ports[which]) < 0)
+            return error_set(EADDRINUSE,
+                             "port %d is in use on %s; try again, or choose another with "
+                             "--distspawn=port=N or ports=LO-HI",
+                             master->ports[which], task->node);
+    return 0;
+}
+
+static int find_master(const struct task *task, struct master *master, const char *own_address)
+{
+    const struct options *options = &task->step->options;
+    bool by_interface = *own_address && !*options->addr;
+    char text[MASTER_TEXT_MAX];
+    int rc = 0;
+
+    text_copy(text, sizeof text, variable(task, HANDOVER_MASTER));
+    if (!*text || (by_interface && task->node_count > 1))
+        rc = ask_srun(task, own_address, text);
+    if (rc < 0 || (rc = master_parse(master, text)) < 0)
+        return rc;
+    if (*options->addr)
+        text_copy(master->host, sizeof master->host, options->addr);
+    else if (by_interface && task->rank == 0)
+        text_copy(master->host, sizeof master->host, own_address);
+    return task->rank == 0 && !master->reserved ? reserve_ports(task, master) : 0;
+}
+
+static int prepare_network(const struct task *task, struct board_notices *notices)
+{
+    const char *iface = task->step->options.iface;
+
+    if (*iface && network_select(&notices->network, iface) < 0)
+        return error_set(ENODEV, "%s: %s", task->node, error_text());
+
+    int rc = find_master(task, &notices->master, notices->network.address);
+    if (rc == 0 && !*iface && task->node_count > 1) {
+        const char *hosts[] = {notices->master.host, notices->master.neighbour,
+                               variable(task, "SLURM_LAUNCH_NODE_IPADDR")};
+
+        network_repair(&notices->network, hosts, LENGTH(hosts));
+    }
+    return rc;
+}
+
+/* The N of a --gpus-per-task=N that Slurm turned into a binding, or 0. */
+static int bound_gpus_per_task(const struct task *task)
+{
+    const char *found = strstr(variable(task, "SLURMD_TRES_BIND"), "per_task:");
+
+    return found ? (int)MIN(strtoul(found + strlen("per_task:"), NULL, 10), GPUS_MAX) : 0;
+}
+
+static int gpus_per_task(const struct task *task)
+{
+    const char *asked = variable(task, "SLURM_GPUS_PER_TASK"), *after_type = strrchr(asked, ':');
+    int count = bound_gpus_per_task(task);
+
+    if (count == 0)
+        text_to_int(after_type ? after_type + 1 : asked, 1, GPUS_MAX, &count);
+    return count;
+}
+
+/* Whether device cgroups keep tasks from the GPUs of their neighbours. */
+static bool is_confined(const struct task *task)
+{
+    const struct step *step = task->step;
+    const struct holding *holdings = step->board.holdings;
+
+    for (int id = 0; id < step->board.task_count; id++) {
+        const struct gpu_access *access = &holdings[id].access;
+
+        if (visible_equal(&holdings[id].visible, &step->visible))
+            continue;
+        if (access->denied_files > 0 && access->allowed_files < step->visible.count)
+            return true;
+        /* Tasks with GPUs of their own have the same list only when each counts from 0. */
+        if (id > 0 && bound_gpus_per_task(task) &&
+            visible_equal(&holdings[id].visible, &holdings[0].visible))
+            return true;
+    }
+    return false;
+}
+
+static void warn_of_few_cpus(const struct task *task)
+{
+    const struct board *board = &task->step->board;
+    struct idset all = {0};
+    int wanted = 1;
+
+    for (int id = 0; id < board->task_count; id++)
+        idset_merge(&all, &board->holdings[id].cpus);
+    text_to_int(variable(task, "SLURM_CPUS_PER_TASK"), 1, IDSET_LIMIT, &wanted);
+
+    int cpus = idset_count(&all);
+    if (cpus >= wanted * board->task_count || task->step->cpus_chosen ||
+        *variable(task, "SLURM_OVERCOMMIT"))
+        return;
+    if (strcmp(variable(task, HANDOVER_CPU_BIND), "inherited") == 0)
+        task_tell(task, NOTE_WARN_FEW_CPUS,
+                  "%d tasks on %s are crowded onto CPUs %s, as SLURM_CPU_BIND is inherited from an "
+                  "enclosing step; unset it before srun",
+                  board->task_count, task->node, IDSET_TEXT(&all));
+    else if (wanted > 1) /* in Slurm 22.05 and 23.02, srun does not inherit sbatch's -c */
+        task_tell(task, NOTE_WARN_FEW_CPUS,
+                  "the job asked for %d CPUs a task, but this step has %d on %s; use srun -c %d",
+                  wanted, cpus / board->task_count, task->node, wanted);
+}
+
+static int make_plan(const struct task *task, const struct machine *machine)
+{
+    const struct step *step = task->step;
+    const struct board *board = &step->board;
+    struct plan plan = {.tasks = board->placements};
+    struct request request = {
+        .options = &step->options,
+        .machine = machine,
+        .node = task->node,
+        .task_count = board->task_count,
+        .holdings = board->holdings,
+        .gpus_per_task = gpus_per_task(task),
+        .from_slurm = true,
+        .cpus_chosen = step->cpus_chosen,
+        .mem_chosen = *variable(task, "SLURM_MEM_BIND_TYPE"),
+        .confined = is_confined(task),
+    };
+
+    /* NCCL needs a task's peers visible to use NVLink, so Slurm's narrowing is undone. */
+    for (int id = 0; id < board->task_count && !request.confined; id++)
+        board->holdings[id].visible = step->visible;
+
+    int rc = plan_make(&plan, &request);
+    if (rc < 0)
+        return rc;
+    if (*plan.warning)
+        task_tell(task, NOTE_WARN_PLACEMENT, "%s", plan.warning);
+    if (request.confined && board->task_count > 1 && !step->options.isolate)
+        task_tell(task, NOTE_WARN_CONFINED,
+                  "tasks on %s cannot open each other's GPUs, so NCCL may lose NVLink; use "
+                  "--gpus-per-node, or --gres-flags=allow-task-sharing from Slurm 23.11",
+                  task->node);
+    warn_of_few_cpus(task);
+    return 0;
+}
+
+int leader_prepare_node(const struct task *task)
+{
+    struct step *step = task->step;
+    int rc = prepare_network(task, step->board.notices);
+
+    if (rc == 0 && !step->machine &&
+        machine_load(&step->machine, step->options.topology, &step->driver) < 0)
+        rc = error_set(EINVAL, "%s: %s", task->node, error_text());
+    if (rc == 0)
+        rc = board_await_arrivals(&step->board);
+    if (rc == 0)
+        rc = make_plan(task, step->machine);
+    if (rc == 0)
+        board_publish(&step->board);
+    return rc;
+}

@@ -1,0 +1,173 @@
+#include "task.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "handover.h"
+#include "launch/bind.h"
+#include "launch/export.h"
+#include "leader.h"
+#include "task_env.h"
+
+void task_tell(const struct task *task, enum note_kind kind, const char *format, ...)
+{
+    struct board_notices *notices = task->step->board.notices;
+    struct note note = {.kind = kind, .rank = task->rank, .exit_code = 1};
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(note.text, sizeof note.text, format, arguments);
+    va_end(arguments);
+    if (channel_send(&task->channel, &note, NULL) == 0)
+        return;
+    if (!notices || !(atomic_fetch_or(&notices->shown, 1U << kind) & 1U << kind))
+        dprintf(STDERR_FILENO, "distspawn: %s\n", note.text);
+}
+
+static int read_number(const struct task *task, const char *name, int *value)
+{
+    if (!text_to_int(task->env.get(&task->env, name), 0, INT_MAX, value))
+        return error_set(EINVAL, "Slurm gave the task no %s", name);
+    return 0;
+}
+
+/* PMIx variables that name another step are only inherited. */
+static int check_pmix_rank(const struct task *task)
+{
+    const char *space = task->env.get(&task->env, "PMIX_NAMESPACE");
+    char own_space[64];
+    int rank;
+
+    text_format(own_space, sizeof own_space, "slurm.pmix.%s", task->name);
+    if (space && strcmp(space, own_space) == 0 && read_number(task, "PMIX_RANK", &rank) == 0 &&
+        rank != task->rank)
+        return error_set(EINVAL, "Slurm's task %d on %s is rank %d to PMIx; try --mpi=none",
+                         task->rank, task->node, rank);
+    return 0;
+}
+
+/* SPANK's items cover one component of a heterogeneous step; these variables cover all of it. */
+static int identify(struct task *task)
+{
+    const char *node = task->env.get(&task->env, "SLURMD_NODENAME");
+    int job;
+
+    text_copy(task->node, sizeof task->node, node ? node : "this node");
+    spank_get_item(task->spank, S_TASK_ID, &task->local_id);
+    if (read_number(task, "SLURM_PROCID", &task->rank) < 0 ||
+        read_number(task, "SLURM_STEP_NUM_TASKS", &task->size) < 0 ||
+        read_number(task, "SLURM_NODEID", &task->node_rank) < 0 ||
+        read_number(task, "SLURM_STEP_NUM_NODES", &task->node_count) < 0 ||
+        read_number(task, "SLURM_JOB_ID", &job) < 0)
+        return -EINVAL;
+    text_format(task->name, sizeof task->name, "%d.%u", job, task->step->id.step);
+    return check_pmix_rank(task);
+}
+
+static int declare_holding(const struct task *task)
+{
+    struct holding *holding = &task->step->board.holdings[task->local_id];
+    int rc = bind_current_cpus(&holding->cpus);
+
+    if (rc == 0)
+        rc = visible_read(&holding->visible, &task->env);
+    if (rc < 0)
+        return rc;
+    if (task->step->visible.count > 0)
+        driver_check_access(&task->step->driver, &holding->access);
+    board_arrive(&task->step->board);
+    return 0;
+}
+
+static int bind_task(const struct task *task, const struct placement *placement)
+{
+    if (bind_apply(&placement->cpus, &placement->numa, placement->mem) == 0)
+        return 0;
+    if (task->step->options.bind == BIND_STRICT)
+        return error_set(EINVAL, "bind=strict: rank %d on %s: %s", task->rank, task->node,
+                         error_text());
+    task_tell(task, NOTE_WARN_BINDING,
+              "rank %d on %s is not bound as planned: %s; mem=none or bind=none leaves that alone",
+              task->rank, task->node, error_text());
+    return 0;
+}
+
+/* Lightning refuses a job without it, and Slurm sets it only for --ntasks-per-node. */
+static int supply_tasks_per_node(const struct task *task)
+{
+    const struct env *env = &task->env;
+    const char *counts = env->get(env, "SLURM_STEP_TASKS_PER_NODE");
+    char value[16];
+
+    if (env->get(env, "SLURM_NTASKS_PER_NODE") || !counts || strchr(counts, ','))
+        return 0; /* even nodes read "2(x4)" */
+    text_format(value, sizeof value, "%d", task->step->board.task_count);
+    return env->set(env, "SLURM_NTASKS_PER_NODE", value);
+}
+
+static int apply_plan(const struct task *task)
+{
+    const struct step *step = task->step;
+    const struct board *board = &step->board;
+    char launcher[64];
+    struct launch launch = {
+        .options = &step->options,
+        .launcher = launcher,
+        .node = task->node,
+        .rank = task->rank,
+        .size = task->size,
+        .local_id = task->local_id,
+        .local_size = board->task_count,
+        .node_rank = task->node_rank,
+        .node_count = task->node_count,
+        .master = board->notices->master.host,
+        .secret = task->channel.pass.secret,
+        .ports = board->notices->master.ports,
+        .network = &board->notices->network,
+        .placement = &board->placements[task->local_id],
+        .visible = &board->holdings[task->local_id].visible,
+    };
+
+    text_format(launcher, sizeof launcher, "srun:%s", task->name);
+    handover_clear(&task->env);
+
+    int rc = bind_task(task, launch.placement);
+    if (rc == 0)
+        rc = export_task(&launch, &task->env);
+    if (rc == 0 && step->options.verbose)
+        export_describe(&launch);
+    return rc < 0 ? rc : supply_tasks_per_node(task);
+}
+
+static int start(struct task *task)
+{
+    struct board *board = &task->step->board;
+    int rc = identify(task);
+
+    if (rc == 0 && *task->step->error)
+        return error_set(EINVAL, "%s: %s", task->node, task->step->error);
+    if (rc == 0)
+        rc = declare_holding(task);
+    if (rc == 0 && task->local_id == 0)
+        rc = leader_prepare_node(task);
+    if (rc < 0)
+        return rc;
+    return board_await_plan(board) ? apply_plan(task) : -ECANCELED;
+}
+
+void task_start(spank_t spank, struct step *step)
+{
+    struct task task = {.spank = spank, .step = step, .env = task_env(spank)};
+
+    channel_find(&task.channel, &task.env);
+
+    int rc = start(&task);
+    if (rc == 0)
+        return;
+    if (rc != -ECANCELED) /* otherwise another task's failure is the cause */
+        task_tell(&task, NOTE_REFUSAL, "%s", error_text());
+    _exit(1); /* as Slurm would for a required plugin */
+}

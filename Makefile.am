@@ -1,0 +1,20 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib \
+	$(HWLOC_CFLAGS) $(NUMA_CFLAGS) $(PMIX_CFLAGS) $(UCX_CFLAGS) $(SLURM_CFLAGS) $(NCCL_CFLAGS)
+AM_CFLAGS = -std=gnu11 $(WARNING_FLAGS) $(HARDENING_FLAGS)
+AM_LDFLAGS = $(HARDENING_LDFLAGS)
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+EXTRA_DIST = README.md
+
+include lib/build.mk
+include plugin/build.mk
+include cli/build.mk
+include contrib/build.mk
+include tests/build.mk

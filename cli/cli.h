@@ -1,0 +1,25 @@
+/* What the subcommands share. */
+#pragma once
+
+#include <getopt.h>
+
+#include "launch/options.h"
+
+#define EXIT_USAGE 2
+
+/* Each takes the arguments from its own name on, and returns the exit status. */
+int plan_main(int argc, char **argv);
+
+_Noreturn void cli_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Prints the current error, and returns the exit status for it. */
+int cli_report(void);
+
+/* getopt_long, stopping at the first operand. It exits after --help or a mistake. */
+int cli_next_option(int argc, char **argv, const char *letters, const struct option *names,
+                    const char *usage);
+
+/* These exit if the text is wrong. */
+int cli_number(const char *option, const char *text, int low, int high);
+void cli_add_words(struct options *options, const char *words);
+const char *cli_gpu_list(const char *list);

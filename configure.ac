@@ -1,0 +1,56 @@
+AC_PREREQ([2.69])
+AC_INIT([distspawn], [0.1.0])
+AC_CONFIG_SRCDIR([include/distspawn.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.15 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static])
+m4_ifndef([PKG_PROG_PKG_CONFIG], [m4_fatal([pkg-config's macros are missing; install pkg-config])])
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+DS_TRY_FLAGS([WARNING_FLAGS], [-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes \
+    -Wmissing-prototypes -Wvla -Wundef])
+AS_IF([test "x$enable_werror" = xyes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
+DS_TRY_FLAGS([HARDENING_FLAGS], [-D_FORTIFY_SOURCE=2 -fstack-protector-strong \
+    -fstack-clash-protection -fcf-protection -mbranch-protection=standard])
+DS_TRY_FLAGS([HARDENING_LDFLAGS], [-Wl,-z,relro -Wl,-z,now -Wl,-z,noexecstack -Wl,--as-needed])
+
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SEARCH_LIBS([pthread_create], [pthread])
+PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.1], [],
+    [AC_MSG_ERROR([hwloc 2.1 or later is missing; install libhwloc-dev (RPM: hwloc-devel)])])
+PKG_CHECK_MODULES([NUMA], [numa], [],
+    [AC_MSG_ERROR([libnuma is missing; install libnuma-dev (RPM: numactl-devel)])])
+
+DS_OPTIONAL([slurm], [SLURM], [libslurm-dev (RPM: slurm-devel)],
+    [no plugin, so no srun --distspawn], [DS_FIND_SLURM])
+DS_OPTIONAL([pmix], [PMIX], [libpmix-dev (RPM: pmix-devel)],
+    [the library cannot start under srun --mpi=pmix], [DS_FIND_MODULE([PMIX], [pmix >= 3])])
+DS_OPTIONAL([ucx], [UCX], [libucx-dev (RPM: ucx-devel)],
+    [the library works on one node only], [DS_FIND_MODULE([UCX], [ucx >= 1.10])])
+DS_OPTIONAL([nccl], [NCCL], [libnccl-dev 2.14 or later and the CUDA toolkit],
+    [no libdistspawn-nccl], [DS_FIND_NCCL])
+AS_IF([test "$ds_summary_ucx" = yes], [ds_ucx_prefix=${with_ucx#yes} ds_ucx_prefix=${ds_ucx_prefix#auto}])
+AC_DEFINE_UNQUOTED([UCX_PREFIX], ["$ds_ucx_prefix"], [Where --with-ucx said that UCX is, or empty.])
+
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [ds_cmocka=yes], [ds_cmocka=no])
+AM_CONDITIONAL([WITH_CMOCKA], [test "$ds_cmocka" = yes])
+
+AC_CONFIG_FILES([Makefile lib/distspawn.pc lib/gpu/distspawn-nccl.pc])
+AC_OUTPUT
+
+cat <<END
+
+$PACKAGE_STRING will be installed under $prefix
+  Slurm: $ds_summary_slurm
+  PMIx:  $ds_summary_pmix
+  UCX:   $ds_summary_ucx
+  NCCL:  $ds_summary_nccl
+END

@@ -1,0 +1,118 @@
+/*
+ * distspawn: ranks and host-memory collectives for jobs started by srun, distspawn run or torchrun.
+ *
+ * Functions return 0 (or a count) on success and a negative errno on failure, and then
+ * distspawn_last_error says why. The library never prints, exits or installs a signal handler.
+ */
+#ifndef DISTSPAWN_H
+#define DISTSPAWN_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* This process's place in a job. For one thread at a time, and not for a child of fork. */
+typedef struct distspawn distspawn_t;
+
+enum distspawn_scope { DISTSPAWN_TASK, DISTSPAWN_NODE, DISTSPAWN_WORLD };
+
+enum distspawn_type {
+    DISTSPAWN_F32,
+    DISTSPAWN_F64,
+    DISTSPAWN_F16,
+    DISTSPAWN_BF16,
+    DISTSPAWN_I32,
+    DISTSPAWN_I64
+};
+
+enum distspawn_op { DISTSPAWN_SUM, DISTSPAWN_MEAN, DISTSPAWN_MIN, DISTSPAWN_MAX };
+
+/*
+ * Joins the job, whose ranks must all call it. With no launcher the program is rank 0 of 1.
+ *
+ * options is NULL, or words separated by commas:
+ *   timeout=SECONDS   how long any wait may last without progress (default 1800)
+ *   rendezvous=pmix | tcp://HOST:PORT | file://PATH   (default: what the launcher offers)
+ *
+ * Fails with -EINVAL for a bad option or an incomplete environment, -ETIMEDOUT if a rank never
+ * arrives, and -ENOTSUP if this build lacks what the job needs. *out is NULL then.
+ */
+int distspawn_init(distspawn_t **out, const char *options);
+
+/* Leaves the job. Accepts NULL and a handle that has failed. Waits a few seconds at most. */
+void distspawn_finalize(distspawn_t *ds);
+
+/* This thread's last failure, naming the rank and the cause. Never NULL. */
+const char *distspawn_last_error(void);
+
+/* A NULL handle is rank 0 of 1, on node 0 of 1, with no GPU. */
+int distspawn_rank(const distspawn_t *ds, enum distspawn_scope scope);
+int distspawn_size(const distspawn_t *ds, enum distspawn_scope scope);
+int distspawn_node_rank(const distspawn_t *ds);
+int distspawn_node_count(const distspawn_t *ds);
+
+/* The GPUs that this task drives, and the device ordinal of each. A bad index is -EINVAL. */
+int distspawn_gpu_count(const distspawn_t *ds);
+int distspawn_gpu(const distspawn_t *ds, int index);
+
+/*
+ * Asks the kernel whether the calling thread still has the CPUs and memory policy that its launcher
+ * gave it. Fails with -EXDEV if not, and with -ENODATA if no distspawn launcher bound it.
+ */
+int distspawn_check_binding(const distspawn_t *ds);
+
+/*
+ * Collectives. Every rank of the scope makes the same calls in the same order.
+ *
+ * -EINVAL and -EOVERFLOW refuse the arguments, and the handle stays usable if all ranks were
+ * refused alike. After any other failure the output is undefined and every later collective fails
+ * at once in the same way:
+ *   -EPROTO      ranks disagree on the call, count, type, operation or root
+ *   -ECONNRESET  a rank died, or finalized early
+ *   -ETIMEDOUT   a rank did not take part in time
+ */
+int distspawn_barrier(distspawn_t *ds, enum distspawn_scope scope);
+
+/* root is a rank of the scope. */
+int distspawn_broadcast(distspawn_t *ds, enum distspawn_scope scope, void *buffer, size_t bytes,
+                        int root);
+
+/* all receives bytes from each rank of the scope, in rank order. mine may be its own slot in all.
+ */
+int distspawn_allgather(distspawn_t *ds, enum distspawn_scope scope, const void *mine, void *all,
+                        size_t bytes);
+
+/*
+ * in may equal out, but may not overlap it otherwise. Neither need be aligned.
+ *
+ * Every rank gets the same bits, and so does another run on the same layout. 16-bit floats are
+ * accumulated as F32 and rounded once. NaN propagates, through MIN and MAX too. Integer sums wrap,
+ * and the MEAN of integers is refused.
+ */
+int distspawn_allreduce(distspawn_t *ds, enum distspawn_scope scope, const void *in, void *out,
+                        size_t count, enum distspawn_type type, enum distspawn_op op);
+
+/*
+ * DDP2: reduces in place over the replicas that this task drives, then the node, then the job, as
+ * far as the scope reaches. Tasks may drive different numbers of replicas, from 1 to 1024; MEAN
+ * divides by all the replicas in the scope.
+ */
+int distspawn_allreduce_replicas(distspawn_t *ds, enum distspawn_scope scope,
+                                 void *const replicas[], int nreplicas, size_t count,
+                                 enum distspawn_type type, enum distspawn_op op);
+
+/*
+ * For step metrics: replaces each value by its mean over the scope, in which this rank counts with
+ * the given weight, such as its batch size. A rank of weight 0 is left out, even if its values are
+ * NaN. If all weights are 0 it fails with -EDOM, and leaves the values and the handle as they were.
+ */
+int distspawn_weighted_mean(distspawn_t *ds, enum distspawn_scope scope, double *values,
+                            size_t count, double weight);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,76 @@
+#include "boot/place.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+#define SETTINGS_MAX 8192
+#define DEFAULT_TIMEOUT 1800 /* long enough for one rank to write a checkpoint */
+#define TIMEOUT_MAX 1e9
+
+/* Not strtod, which follows the program's locale. */
+static int set_timeout(struct settings *settings, const char *value)
+{
+    const char *c = value;
+    double seconds = 0;
+
+    for (; isdigit((unsigned char)*c); c++)
+        seconds = seconds * 10 + (*c - '0');
+    c += *c == '.';
+    for (double scale = 1; isdigit((unsigned char)*c); c++)
+        seconds += (*c - '0') * (scale /= 10);
+    if (*c || seconds <= 0 || seconds > TIMEOUT_MAX)
+        return error_set(EINVAL, "bad value in 'timeout=%s': it takes seconds, above 0", value);
+    settings->timeout = seconds;
+    return 0;
+}
+
+static int set_rendezvous(struct settings *settings, const char *value)
+{
+    if (strcasecmp(value, "pmix") == 0) {
+        settings->rendezvous = MEET_PMIX;
+        return 0;
+    }
+    if (strncasecmp(value, "tcp://", 6) == 0) {
+        settings->rendezvous = MEET_TCP;
+        return endpoint_parse(&settings->endpoint, value + 6);
+    }
+    settings->rendezvous = MEET_FILE;
+    if (strncasecmp(value, "file://", 7) == 0 && value[7] &&
+        text_copy(settings->path, sizeof settings->path, value + 7))
+        return 0;
+    return error_set(EINVAL,
+                     "bad value in 'rendezvous=%.200s': it takes pmix, tcp://HOST:PORT or "
+                     "file://PATH",
+                     value);
+}
+
+static int apply(struct settings *settings, char *word)
+{
+    const char *name = text_trim(strsep(&word, "="));
+
+    if (!*name && !word)
+        return 0;
+    if (word && strcasecmp(name, "timeout") == 0)
+        return set_timeout(settings, text_trim(word));
+    if (word && strcasecmp(name, "rendezvous") == 0)
+        return set_rendezvous(settings, text_trim(word));
+    return error_set(EINVAL, "unknown option '%.200s'; there are timeout= and rendezvous=", name);
+}
+
+int settings_parse(struct settings *settings, const char *text)
+{
+    char copy[SETTINGS_MAX], *rest = copy;
+    int rc = 0;
+
+    *settings = (struct settings){.timeout = DEFAULT_TIMEOUT};
+    if (!text_copy(copy, sizeof copy, text ? text : ""))
+        return error_set(EINVAL, "the options are longer than %d bytes", SETTINGS_MAX - 1);
+    for (char *word; rc == 0 && (word = strsep(&rest, ","));)
+        rc = apply(settings, word);
+    return rc;
+}

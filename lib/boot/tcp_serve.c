@@ -1,0 +1,231 @@
+/* Rank 0's side of the TCP rendezvous. */
+#include "boot/tcp.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/text.h"
+
+#define TRANSFER_SECONDS 10
+#define MISSING_SHOWN 8
+
+struct guest {
+    bool present;
+    struct hello hello;
+    char *address;
+    size_t card_offset, card_size; /* of its node's, in the body */
+};
+
+struct server {
+    int size, present;
+    double timeout, deadline;
+    struct guest *guests;
+    struct pollfd *fds; /* by rank, with the lobby in place of rank 0 */
+    struct lobby *lobby;
+    char *body;
+    size_t body_size;
+};
+
+static void send_reply(int fd, int status, const char *body, size_t size)
+{
+    struct reply reply = {status, (uint32_t)size};
+    double deadline = clock_now() + TRANSFER_SECONDS;
+
+    /* A rank that is gone by now is found out by its node's leader, or by the first collective. */
+    if (socket_send(fd, &reply, sizeof reply, deadline) == 0)
+        socket_send(fd, body, size, deadline);
+}
+
+static int check_hello(const struct server *server, const struct hello *hello)
+{
+    if (hello->size != server->size || hello->rank < 0 || hello->rank >= server->size)
+        return error_set(EINVAL, "rank %d on %s has a WORLD_SIZE of %d, but rank 0 has %d",
+                         hello->rank, hello->head.name, hello->size, server->size);
+    if (server->guests[hello->rank].present)
+        return error_set(EINVAL, "two processes, on %s and on %s, both have RANK %d",
+                         server->guests[hello->rank].hello.head.name, hello->head.name,
+                         hello->rank);
+    return 0;
+}
+
+static int admit(struct server *server, int fd, struct hello *hello)
+{
+    double deadline = MIN(server->deadline, clock_now() + TRANSFER_SECONDS);
+    size_t size = (uint32_t)hello->head.address_size;
+    char *address = size <= CARD_ADDRESS_MAX ? malloc(size + 1) : NULL;
+    int rc = 0;
+
+    hello->host[sizeof hello->host - 1] = hello->head.name[sizeof hello->head.name - 1] = '\0';
+    /* One that falters here has not joined, and may come again. */
+    if (address && socket_receive(fd, address, size, deadline) == 0 &&
+        socket_send(fd, "", 1, deadline) == 0 && (rc = check_hello(server, hello)) == 0) {
+        server->guests[hello->rank] = (struct guest){.present = true, *hello, address};
+        server->fds[hello->rank] = (struct pollfd){fd, POLLIN, 0};
+        server->present++;
+        server->deadline = MIN(server->deadline, clock_now() + hello->patience_ms / 1000.0);
+        return 0;
+    }
+    if (rc < 0)
+        send_reply(fd, rc, error_text(), strlen(error_text()));
+    free(address);
+    close(fd);
+    return rc;
+}
+
+static int name_missing(const struct server *server)
+{
+    int missing = server->size - server->present;
+    char list[128] = "";
+
+    for (int rank = 0, shown = 0; rank < server->size && shown < MISSING_SHOWN; rank++)
+        if (!server->guests[rank].present)
+            text_append(list, sizeof list, "%srank %d", shown++ ? ", " : "", rank);
+    if (missing > MISSING_SHOWN)
+        text_append(list, sizeof list, " and %d more", missing - MISSING_SHOWN);
+    return error_set(ETIMEDOUT, "%s did not arrive within %g s", list, server->timeout);
+}
+
+static int gather(struct server *server)
+{
+    struct hello hello;
+
+    while (server->present < server->size) {
+        if (clock_now() > server->deadline)
+            return name_missing(server);
+        poll(server->fds, server->size, clock_ms_until(server->deadline));
+        for (int rank = 1; rank < server->size; rank++)
+            if (server->fds[rank].revents)
+                return error_set(ECONNRESET, "rank %d on %s died at the rendezvous", rank,
+                                 server->guests[rank].hello.head.name);
+
+        int fd, rc = 0;
+        while (rc == 0 && (fd = lobby_admit(server->lobby, &hello)) != -EAGAIN)
+            rc = fd < 0 ? fd : admit(server, fd, &hello);
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}
+
+static int compare_guests(const void *a, const void *b, void *guests)
+{
+    const struct hello *left = &((struct guest *)guests)[*(const int32_t *)a].hello;
+    const struct hello *right = &((struct guest *)guests)[*(const int32_t *)b].hello;
+    int order = strcmp(left->host, right->host);
+
+    return order ? order : (left->local_id > right->local_id) - (left->local_id < right->local_id);
+}
+
+/* Makes a card of the ranks that start the sorted list and share a host. Returns how many do. */
+static int add_card(struct server *server, int32_t *ranks, int left)
+{
+    const struct guest *leader = &server->guests[ranks[0]];
+    struct card card = {leader->hello.head, ranks, leader->address};
+    int count = 0;
+
+    for (; count < left; count++) {
+        const struct hello *hello = &server->guests[ranks[count]].hello;
+
+        if (strcmp(hello->host, leader->hello.host) != 0)
+            break;
+        if (hello->local_id != count)
+            return error_set(EINVAL,
+                             "rank %d on %s has LOCAL_RANK %d where %d is due; a node's ranks "
+                             "must count from 0",
+                             hello->rank, hello->head.name, hello->local_id, count);
+    }
+    card.head.rank_count = count;
+    for (int i = 0; i < count; i++) {
+        server->guests[ranks[i]].card_offset = server->body_size;
+        server->guests[ranks[i]].card_size = card_size(&card.head);
+    }
+
+    char *body = realloc(server->body, server->body_size + card_size(&card.head));
+    if (!body)
+        return error_no_memory();
+    card_write(body + server->body_size, &card);
+    server->body = body;
+    server->body_size += card_size(&card.head);
+    return count;
+}
+
+static int make_cards(struct server *server)
+{
+    int32_t *ranks = calloc(server->size, sizeof *ranks);
+    int rc = 0;
+
+    if (!ranks)
+        return error_no_memory();
+    for (int rank = 0; rank < server->size; rank++)
+        ranks[rank] = rank;
+    qsort_r(ranks, server->size, sizeof *ranks, compare_guests, server->guests);
+    for (int done = 0; rc >= 0 && done < server->size; done += rc)
+        rc = add_card(server, ranks + done, server->size - done);
+    free(ranks);
+    return MIN(rc, 0);
+}
+
+/* Leaders get every card, and other ranks their own. */
+static const char *cards_for(const struct server *server, int rank, size_t *size)
+{
+    const struct guest *guest = &server->guests[rank];
+    bool leads = guest->hello.local_id == 0;
+
+    *size = leads ? server->body_size : guest->card_size;
+    return server->body + (leads ? 0 : guest->card_offset);
+}
+
+static int conclude(struct server *server, int rc, struct roster *roster)
+{
+    size_t size;
+
+    for (int rank = 1; rank < server->size; rank++) {
+        if (!server->guests[rank].present)
+            continue;
+        size = strlen(error_text());
+
+        const char *body = rc < 0 ? error_text() : cards_for(server, rank, &size);
+        send_reply(server->fds[rank].fd, rc, body, size);
+        close(server->fds[rank].fd);
+        free(server->guests[rank].address);
+    }
+    if (rc < 0)
+        return rc;
+
+    const char *cards = cards_for(server, 0, &size);
+    return roster_read(roster, cards, size, server->size);
+}
+
+int tcp_serve(struct roster *roster, int listener, const struct pass *pass, const struct hello *own,
+              const char *address, double timeout)
+{
+    struct server server = {own->size, 1, timeout, .deadline = clock_now() + timeout};
+    int rc = lobby_create(&server.lobby, listener, pass, sizeof *own);
+
+    if (rc < 0)
+        return rc;
+    server.guests = calloc(server.size, sizeof *server.guests);
+    server.fds = calloc(server.size, sizeof *server.fds);
+    if (server.guests && server.fds) {
+        server.guests[0] = (struct guest){.present = true, *own, (char *)address};
+        for (int rank = 0; rank < server.size; rank++)
+            server.fds[rank] = (struct pollfd){rank ? -1 : lobby_fd(server.lobby), POLLIN, 0};
+        rc = gather(&server);
+        /* Before anyone is answered, who might otherwise come back for its next handle too soon. */
+        lobby_destroy(server.lobby);
+        rc = conclude(&server, rc < 0 ? rc : make_cards(&server), roster);
+    } else {
+        lobby_destroy(server.lobby);
+        rc = error_no_memory();
+    }
+    free(server.body);
+    free(server.fds);
+    free(server.guests);
+    return rc;
+}

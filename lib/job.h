@@ -1,0 +1,23 @@
+/* The handle behind distspawn_t. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "boot/place.h"
+#include "launch/driver.h"
+#include "reduce/team.h"
+
+struct distspawn {
+    struct team team; /* unused in a job of one rank */
+    uint32_t calls[DISTSPAWN_WORLD + 1];
+    int failure; /* of a collective; every later one repeats it */
+    char failure_text[ERROR_MAX];
+    pid_t owner;
+    int gpu_count, gpus[GPUS_MAX];
+    struct place place;
+};
+
+/* Ends the handle's collectives, and has the other ranks fail with the current error. Gives rc. */
+int job_fail(distspawn_t *ds, int rc);
+
+int job_check_scope(enum distspawn_scope scope);

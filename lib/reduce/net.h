@@ -1,0 +1,35 @@
+/* Messages between the leaders of nodes, over UCX. Connections are made when first used. */
+#pragma once
+
+#include "reduce/node.h"
+
+struct net;
+
+/* The address lasts until net_close. */
+int net_open(struct net **out, const void **address, size_t *address_size);
+
+/* Gives it the peers, by node index, and the node to keep an eye on while it waits. */
+int net_start(struct net *net, const struct roster *roster, struct node *node);
+
+#define NOBODY (-1)
+
+/* A send and a receive at once. Between two nodes, messages match in order. */
+struct transfer {
+    int to, from; /* either may be NOBODY */
+    const void *out;
+    void *in;
+    size_t out_size, in_size; /* the message may be shorter than in_size */
+    /*
+     * A node that waits for the culprit itself does so at a lower round than one that waits for
+     * that node. So higher rounds wait a little longer, and the first to give up blames rightly.
+     */
+    int round;
+};
+
+int net_transfer(struct net *net, const struct transfer *transfer);
+
+/*
+ * Ends every transfer, so that no buffer is touched again. If rc is negative the peers fail with
+ * the current error; otherwise they are given time to receive what we sent. Accepts NULL.
+ */
+void net_close(struct net *net, int rc);

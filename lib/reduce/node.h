@@ -1,0 +1,97 @@
+/*
+ * The ranks of one node, in lockstep over shared memory.
+ *
+ * A rank writes to its outbox and calls node_sync, after which it may read everyone's until it
+ * syncs again. There are two boxes for each rank, used in turn, so one sync a round is enough.
+ */
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "boot/roster.h"
+#include "reduce/call.h"
+
+#define NODE_BOX_BYTES (1 * MIB)
+#define NODE_RESULT_BYTES (128 * KIB)
+#define NODE_PARTIAL_BYTES (1 * MIB)
+#define NODE_PARTIALS 3
+#define NODE_INLINE_BYTES 32
+
+/* One cache line, with one writer. A small payload travels with the flag that announces it. */
+struct node_flag {
+    alignas(128) atomic_uint step; /* 128, as a CPU may fetch lines in pairs */
+    struct call call;
+    char payload[NODE_INLINE_BYTES];
+};
+
+struct node_desk {
+    struct node_flag flags[2];
+    alignas(128) atomic_bool joined;
+    alignas(4096) char boxes[2][NODE_BOX_BYTES];
+    char results[2][NODE_RESULT_BYTES];
+};
+
+struct node_hall {
+    alignas(128) atomic_uint sleepers; /* a futex: 1 while some rank may be asleep */
+    alignas(128) atomic_int failure;   /* a negative errno, set after the message */
+    atomic_bool failing;
+    char message[ERROR_MAX];
+    _Atomic double heartbeat; /* when the leader was last seen waiting for other nodes */
+    int index, count;         /* of this node, and of the job's nodes */
+    /* The node's sums on their way through the network. */
+    alignas(4096) char partials[NODE_PARTIALS][NODE_PARTIAL_BYTES];
+    struct node_desk desks[];
+};
+
+struct node {
+    struct node_hall *hall;
+    int memory; /* the descriptor, on which each rank locks a byte for as long as it lives */
+    int me, size;
+    const struct card *card;
+    uint64_t step; /* syncs so far */
+    double timeout;
+    int spins; /* how long to spin before yielding; it adapts */
+};
+
+/* The leader's socket, which must exist before its card is sent. */
+struct lobby;
+int node_open_door(struct lobby **door, struct card_head *head);
+
+/* The leader makes the memory and hands it out at the door; the others fetch it. */
+int node_create(struct node *node, struct lobby *door);
+int node_fetch(struct node *node);
+void node_leave(struct node *node);
+
+/* With a call, it also checks that all ranks are making the same one. */
+int node_sync(struct node *node, const struct call *call);
+
+/* For the leader to call while it waits for other nodes. Fails if a rank of this one has. */
+int node_watch(struct node *node);
+
+/* Passes the current error on to the node's other ranks, unless one of them was first. */
+void node_fail(struct node *node, int rc);
+
+static inline struct node_flag *node_flag(const struct node *node, int id, uint64_t step)
+{
+    return &node->hall->desks[id].flags[step & 1];
+}
+
+static inline char *node_box(const struct node *node, int id, uint64_t step, size_t bytes)
+{
+    return bytes <= NODE_INLINE_BYTES ? node_flag(node, id, step)->payload
+                                      : node->hall->desks[id].boxes[step & 1];
+}
+
+/* Where to write so many bytes before the next sync, and to read them after it. */
+static inline char *node_outbox(const struct node *node, size_t bytes)
+{
+    return node_box(node, node->me, node->step + 1, bytes);
+}
+
+static inline const char *node_inbox(const struct node *node, int id, size_t bytes)
+{
+    return node_box(node, id, node->step, bytes);
+}

@@ -5,6 +5,12 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib \
 AM_CFLAGS = -std=gnu11 $(WARNING_FLAGS) $(HARDENING_FLAGS)
 AM_LDFLAGS = $(HARDENING_LDFLAGS)
 
+# For programs that run from the build tree as they are, without libtool's wrapper scripts.
+uninstalled = $(AM_LDFLAGS) -no-install
+
+# Enough to show that the tarball is whole.
+AM_DISTCHECK_CONFIGURE_FLAGS = PYTEST_FLAGS='-q unit cluster/test_ranks.py'
+
 bin_PROGRAMS =
 noinst_PROGRAMS =
 check_PROGRAMS =

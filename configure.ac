@@ -40,6 +40,7 @@ DS_OPTIONAL([nccl], [NCCL], [libnccl-dev 2.14 or later and the CUDA toolkit],
 AS_IF([test "$ds_summary_ucx" = yes], [ds_ucx_prefix=${with_ucx#yes} ds_ucx_prefix=${ds_ucx_prefix#auto}])
 AC_DEFINE_UNQUOTED([UCX_PREFIX], ["$ds_ucx_prefix"], [Where --with-ucx said that UCX is, or empty.])
 
+AC_ARG_VAR([PYTEST_FLAGS], [what make check passes to pytest])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [ds_cmocka=yes], [ds_cmocka=no])
 AM_CONDITIONAL([WITH_CMOCKA], [test "$ds_cmocka" = yes])
 

@@ -8,7 +8,9 @@
 #define EXIT_USAGE 2
 
 /* Each takes the arguments from its own name on, and returns the exit status. */
+int run_main(int argc, char **argv);
 int plan_main(int argc, char **argv);
+int check_main(int argc, char **argv);
 
 _Noreturn void cli_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -14,7 +14,9 @@ static const struct {
     const char *name, *summary;
     int (*main)(int argc, char **argv);
 } commands[] = {
+    {"run", "start workers on this machine, or on several", run_main},
     {"plan", "show where each task would be placed", plan_main},
+    {"check", "try a job's ranks, binding, network and GPUs", check_main},
 };
 
 static const char *command_name = "";

@@ -44,6 +44,12 @@ int distspawn_init(distspawn_t **out, const char *options);
 /* Leaves the job. Accepts NULL and a handle that has failed. Waits a few seconds at most. */
 void distspawn_finalize(distspawn_t *ds);
 
+/*
+ * Makes the collective in progress, or else the next, fail with -EINTR, here and on the other
+ * ranks. Any thread or signal handler may call it, until the handle is finalized. Accepts NULL.
+ */
+void distspawn_interrupt(distspawn_t *ds);
+
 /* This thread's last failure, naming the rank and the cause. Never NULL. */
 const char *distspawn_last_error(void);
 
@@ -72,6 +78,7 @@ int distspawn_check_binding(const distspawn_t *ds);
  *   -EPROTO      ranks disagree on the call, count, type, operation or root
  *   -ECONNRESET  a rank died, or finalized early
  *   -ETIMEDOUT   a rank did not take part in time
+ *   -EINTR       a rank was interrupted
  */
 int distspawn_barrier(distspawn_t *ds, enum distspawn_scope scope);
 
@@ -79,8 +86,7 @@ int distspawn_barrier(distspawn_t *ds, enum distspawn_scope scope);
 int distspawn_broadcast(distspawn_t *ds, enum distspawn_scope scope, void *buffer, size_t bytes,
                         int root);
 
-/* all receives bytes from each rank of the scope, in rank order. mine may be its own slot in all.
- */
+/* all receives bytes from each rank of the scope, in order. mine may be its own slot in all. */
 int distspawn_allgather(distspawn_t *ds, enum distspawn_scope scope, const void *mine, void *all,
                         size_t bytes);
 
@@ -110,6 +116,24 @@ int distspawn_allreduce_replicas(distspawn_t *ds, enum distspawn_scope scope,
  */
 int distspawn_weighted_mean(distspawn_t *ds, enum distspawn_scope scope, double *values,
                             size_t count, double weight);
+
+/* What a spawned process runs. It returns 0 for success, and does not finalize the handle. */
+typedef int distspawn_worker_t(distspawn_t *ds, void *argument);
+
+/*
+ * Runs the function in nprocs forked processes (0 for one for each GPU, or 1), placed as by
+ * distspawn run, and waits for them. Call it before using CUDA, which does not survive a fork.
+ * A job of one rank runs in the caller, whose environment and binding are put back afterwards.
+ *
+ * options is NULL, or those of distspawn run separated by spaces, such as
+ * "--gpus 0,1 -o bind=strict --nnodes 2 --node-rank 0 --master n1:29500". Its --timeout is the
+ * handles' too.
+ *
+ * When a worker fails, all are ended and the result is -ECHILD. If failed_rank is not NULL it
+ * receives that worker's rank, or -1.
+ */
+int distspawn_spawn(distspawn_worker_t *function, void *argument, int nprocs, const char *options,
+                    int *failed_rank);
 
 #ifdef __cplusplus
 }

@@ -11,7 +11,7 @@ lib_liblaunch_la_SOURCES = \
 	lib/launch/bind.c lib/launch/bind.h \
 	lib/launch/deal.c lib/launch/deal.h \
 	lib/launch/driver.c lib/launch/driver.h \
-	lib/launch/export.c lib/launch/export.h \
+	lib/launch/exit.h lib/launch/export.c lib/launch/export.h \
 	lib/launch/local.c lib/launch/local.h \
 	lib/launch/machine.c lib/launch/machine.h lib/launch/topology.c \
 	lib/launch/network.c lib/launch/network.h \
@@ -21,10 +21,21 @@ lib_liblaunch_la_SOURCES = \
 	lib/launch/visible.c lib/launch/visible.h
 lib_liblaunch_la_LIBADD = $(HWLOC_LIBS) $(NUMA_LIBS)
 
+# What distspawn run and distspawn_spawn share.
+noinst_LTLIBRARIES += lib/libspawn.la
+lib_libspawn_la_SOURCES = \
+	lib/spawn/arguments.c lib/spawn/arguments.h \
+	lib/spawn/crew.c lib/spawn/crew.h lib/spawn/keeper.c \
+	lib/spawn/family.c lib/spawn/family.h \
+	lib/spawn/fleet.c lib/spawn/fleet.h lib/spawn/fleet_meet.c \
+	lib/spawn/site.c lib/spawn/site.h
+lib_libspawn_la_LIBADD = lib/liblaunch.la
+
 # The whole library with its symbols in view, which unit tests need.
 noinst_LTLIBRARIES += lib/libjob.la
 lib_libjob_la_SOURCES = \
-	lib/collective.c lib/init.c lib/job.h lib/private.h lib/query.c \
+	lib/collective.c lib/failure.c lib/init.c lib/job.h lib/private.h lib/query.c \
+	lib/spawn/spawn.c \
 	lib/boot/boot.h \
 	lib/boot/place.c lib/boot/place.h lib/boot/settings.c \
 	lib/boot/roster.c lib/boot/roster.h \
@@ -38,7 +49,7 @@ lib_libjob_la_SOURCES = \
 	lib/reduce/net.h \
 	lib/reduce/node.c lib/reduce/node.h lib/reduce/node_memory.c \
 	lib/reduce/team.h lib/reduce/team_copy.c lib/reduce/team_reduce.c
-lib_libjob_la_LIBADD = lib/liblaunch.la
+lib_libjob_la_LIBADD = lib/libspawn.la
 
 if WITH_PMIX
 lib_libjob_la_SOURCES += lib/boot/pmix.c
@@ -69,8 +80,10 @@ include_HEADERS += include/distspawn_nccl.h
 pkgconfig_DATA += lib/gpu/distspawn-nccl.pc
 
 lib_LTLIBRARIES += lib/libdistspawn-nccl.la
-lib_libdistspawn_nccl_la_SOURCES = lib/gpu/unique_id.c
-lib_libdistspawn_nccl_la_LIBADD = lib/libdistspawn.la $(NCCL_LIBS)
+lib_libdistspawn_nccl_la_SOURCES = lib/gpu/census.c lib/gpu/comms.c lib/gpu/group.c \
+	lib/gpu/group.h lib/gpu/member.c lib/gpu/probe.c lib/gpu/probe.h lib/gpu/staging.c \
+	lib/gpu/unique_id.c
+lib_libdistspawn_nccl_la_LIBADD = lib/libdistspawn.la $(NCCL_LIBS) $(NUMA_LIBS)
 lib_libdistspawn_nccl_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 \
 	-Wl,--version-script=$(srcdir)/lib/gpu/libdistspawn-nccl.map
 EXTRA_lib_libdistspawn_nccl_la_DEPENDENCIES = lib/gpu/libdistspawn-nccl.map

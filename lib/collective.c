@@ -18,8 +18,8 @@ static inline int begin(distspawn_t *ds, struct call *call, enum distspawn_scope
 {
     if (!ds)
         return error_set(EINVAL, "the handle is NULL; call distspawn_init first");
-    if (ds->failure)
-        return error_set(-ds->failure, "%s", ds->failure_text);
+    if (ds->failure || ds->team.node.interrupted)
+        return distspawn_private_check(ds);
     if ((unsigned)scope > DISTSPAWN_WORLD)
         return job_check_scope(scope);
     call->scope = scope;
@@ -126,6 +126,23 @@ static inline int describe_reduction(const distspawn_t *ds, struct call *call,
     call->type = type;
     call->op = op;
     return 0;
+}
+
+int distspawn_private_check_reduction(const distspawn_t *ds, const void *buffer, size_t count,
+                                      enum distspawn_type type, enum distspawn_op op)
+{
+    int rc = describe_reduction(ds, &(struct call){0}, type, op);
+
+    return rc < 0 ? rc : check_array(ds, buffer, count, type_size(type));
+}
+
+int distspawn_private_agree(distspawn_t *ds, enum distspawn_scope scope, size_t count,
+                            enum distspawn_type type, enum distspawn_op op)
+{
+    struct call call = {.kind = CALL_STAGED, .count = count, .type = type, .op = op};
+    int rc = begin(ds, &call, scope);
+
+    return rc < 0 || scope_size(ds, &call) == 1 ? rc : end(ds, team_barrier(&ds->team, &call));
 }
 
 static inline int reduce(distspawn_t *ds, struct call *call, const void *const in[],

@@ -101,7 +101,7 @@ static int form_team(struct team *team, struct lobby *door, const struct place *
         rc = lead_node(team, door, place);
     else if ((rc = card_check(node->card)) == 0)
         rc = node_fetch(node);
-    if (rc < 0 || (rc = node_sync(node, NULL)) < 0)
+    if (rc < 0 || (rc = node_settle(node)) < 0)
         return rc;
     node->timeout = place->settings.timeout;
     team->node_index = node->hall->index;
@@ -186,17 +186,6 @@ int distspawn_init(distspawn_t **out, const char *options)
     else
         *out = ds;
     return rc;
-}
-
-int job_fail(distspawn_t *ds, int rc)
-{
-    node_fail(&ds->team.node, rc);
-    net_close(ds->team.across.net, rc);
-    ds->team.across.net = NULL;
-    ds->failure = rc;
-    text_format(ds->failure_text, sizeof ds->failure_text, "%s (seen by rank %d)", error_text(),
-                ds->place.rank);
-    return error_set(-rc, "%s", ds->failure_text);
 }
 
 void distspawn_finalize(distspawn_t *ds)

@@ -1,4 +1,4 @@
-/* What libdistspawn exports for libdistspawn-nccl alone. The two are installed together. */
+/* What libdistspawn exports for libdistspawn-nccl and the command, which are installed with it. */
 #pragma once
 
 #include "distspawn.h"
@@ -10,3 +10,23 @@ int distspawn_private_error(int code, const char *format, ...)
 /* A broadcast from the scope's rank 0 that goes through PMIx where the whole job uses that. */
 int distspawn_private_share(distspawn_t *ds, enum distspawn_scope scope, void *buffer,
                             size_t bytes);
+
+/* Refuses what distspawn_allreduce would. The buffer is not touched. */
+int distspawn_private_check_reduction(const distspawn_t *ds, const void *buffer, size_t count,
+                                      enum distspawn_type type, enum distspawn_op op);
+
+/* A barrier that compares a reduction which will be made in pieces. */
+int distspawn_private_agree(distspawn_t *ds, enum distspawn_scope scope, size_t count,
+                            enum distspawn_type type, enum distspawn_op op);
+
+/* Repeats the handle's failure, if it has failed or been interrupted. */
+int distspawn_private_check(distspawn_t *ds);
+
+/* For waits outside the library: fails once any rank has failed or died. Never blocks for long. */
+int distspawn_private_watch(distspawn_t *ds);
+
+/* Fails the handle, and the other ranks, with this thread's last error. */
+int distspawn_private_fail(distspawn_t *ds, int rc);
+
+double distspawn_private_timeout(const distspawn_t *ds);
+const char *distspawn_private_rendezvous(const distspawn_t *ds);

@@ -55,6 +55,19 @@ int distspawn_node_count(const distspawn_t *ds)
     return ds ? ds->team.node_count : 1;
 }
 
+double distspawn_private_timeout(const distspawn_t *ds)
+{
+    return ds->place.settings.timeout;
+}
+
+const char *distspawn_private_rendezvous(const distspawn_t *ds)
+{
+    static const char *const names[] = {
+        [MEET_NOBODY] = "none", [MEET_PMIX] = "pmix", [MEET_TCP] = "tcp", [MEET_FILE] = "file"};
+
+    return names[ds->place.settings.rendezvous];
+}
+
 int distspawn_gpu_count(const distspawn_t *ds)
 {
     return ds ? ds->gpu_count : 0;

@@ -2,7 +2,7 @@ EXTRA_DIST += plugin/distspawn.map
 
 if WITH_SLURM
 plugindir = $(libdir)/slurm
-plugin_LTLIBRARIES = plugin/distspawn.la
+noinst_LTLIBRARIES += plugin/distspawn.la
 plugin_distspawn_la_SOURCES = \
 	plugin/hooks.c plugin/handover.h \
 	plugin/board.c plugin/board.h \
@@ -18,6 +18,14 @@ plugin_distspawn_la_SOURCES = \
 	plugin/task_env.c plugin/task_env.h
 plugin_distspawn_la_LIBADD = lib/liblaunch.la
 plugin_distspawn_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete \
-	-Wl,--version-script=$(srcdir)/plugin/distspawn.map
+	-rpath $(plugindir) -Wl,--version-script=$(srcdir)/plugin/distspawn.map
 EXTRA_plugin_distspawn_la_DEPENDENCIES = plugin/distspawn.map
+
+# By hand, as libtool would put its .la file beside Slurm's plugins.
+install-exec-local: plugin/distspawn.la
+	$(MKDIR_P) '$(DESTDIR)$(plugindir)'
+	$(INSTALL_PROGRAM) plugin/.libs/distspawn.so '$(DESTDIR)$(plugindir)'
+
+uninstall-local:
+	rm -f '$(DESTDIR)$(plugindir)/distspawn.so'
 endif

@@ -85,12 +85,12 @@ static void choose_master(const char *node, const char *other_node)
     struct master master = {0};
 
     controller_node_address(master.host, node);
-    if (*other_node)
+    text_copy(master.neighbour, sizeof master.neighbour, other_node);
+    if (*other_node && strcmp(master.host, node) != 0) /* a site that gives its nodes a NodeAddr */
         controller_node_address(master.neighbour, other_node);
     master.reserved = network_is_this_host(master.host) && port_locks_open(&srun.locks) == 0;
 
-    /* Neighbouring jobs, and the steps of each, start from different ports. */
-    unsigned seed = srun.id.job * 37 + srun.id.step;
+    unsigned seed = ports_seed(srun.id.job, srun.id.step);
     if (ports_choose(master.ports, srun.options, seed, master.reserved ? &srun.locks : NULL,
                      master.host) < 0)
         master_format_error(srun.master);

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "handover.h"
+#include "launch/exit.h"
 #include "task_env.h"
 
 static struct step step = {.locks = {{-1, -1}}};
@@ -112,17 +113,11 @@ static void describe_exit(struct note *note, spank_t spank, int status)
 {
     struct env env = task_env(spank);
     const char *node = env.get(&env, "SLURMD_NODENAME");
-    char how[64];
 
     /* Slurm has just set these for this task. SPANK's own id counts within one component. */
     text_to_int(env.get(&env, "SLURM_PROCID"), 0, INT_MAX, &note->rank);
-    note->exit_code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-    if (WIFSIGNALED(status))
-        text_format(how, sizeof how, "was killed by signal %d", WTERMSIG(status));
-    else
-        text_format(how, sizeof how, "exited with status %d", WEXITSTATUS(status));
-    text_format(note->text, sizeof note->text, "rank %d on %.64s %s; ending the step", note->rank,
-                node ? node : "?", how);
+    note->exit_code = exit_describe(note->text, note->rank, node ? node : "?", status);
+    text_append(note->text, sizeof note->text, "; ending the step");
 }
 
 void stepd_task_exited(spank_t spank)

@@ -1,10 +1,64 @@
-# Programs are linked to run from the build tree as they are, without libtool's wrapper scripts.
-uninstalled = $(AM_LDFLAGS) -no-install
+EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/tests/, \
+	*.py */*.py */*/*.py *.ini *.txt debian-root numa/init gpu/run)))
 
-check_PROGRAMS += tests/programs/properties tests/bench/allreduce
+test_environment = DISTSPAWN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1
+
+.PHONY: test-programs bench check-gpu
+test-programs: all $(check_PROGRAMS) $(check_LTLIBRARIES)
+
+check-local: test-programs
+	@for python in python3 /usr/bin/python3; do \
+		$$python -c 'import pytest' 2>/dev/null || continue; \
+		cd $(srcdir)/tests && $(test_environment) exec $$python -m pytest $(PYTEST_FLAGS); \
+	done; \
+	echo 'The tests need pytest; install python3-pytest, or run contrib/quickstart test' >&2; exit 1
+
+bench: test-programs
+	$(test_environment) $(srcdir)/contrib/private-cluster -N4 --gpus 2 \
+		python3 $(srcdir)/tests/bench/run.py $(BENCH_FLAGS)
+
+check_PROGRAMS += tests/programs/distspawn
+tests_programs_distspawn_SOURCES = $(cli_distspawn_SOURCES)
+tests_programs_distspawn_LDADD = $(cli_distspawn_LDADD)
+tests_programs_distspawn_LDFLAGS = $(uninstalled)
+
+check_PROGRAMS += tests/programs/properties tests/programs/scenario tests/unit/kernels
 tests_programs_properties_SOURCES = tests/programs/properties.c tests/programs/expect.h \
 	tests/programs/reference.h
 tests_programs_properties_LDADD = lib/libdistspawn.la -lm
 tests_programs_properties_LDFLAGS = $(uninstalled)
+tests_programs_scenario_LDADD = lib/libdistspawn.la lib/liblaunch.la
+tests_programs_scenario_LDFLAGS = $(uninstalled)
+tests_unit_kernels_LDADD = lib/libjob.la -lm
+
+check_PROGRAMS += tests/programs/properties_sanitized
+tests_programs_properties_sanitized_SOURCES = tests/programs/properties.c \
+	$(lib_libjob_la_SOURCES) $(lib_libspawn_la_SOURCES) $(lib_liblaunch_la_SOURCES)
+tests_programs_properties_sanitized_CFLAGS = -std=gnu11 -fsanitize=address,undefined \
+	-fno-sanitize-recover=all
+tests_programs_properties_sanitized_LDADD = $(HWLOC_LIBS) $(NUMA_LIBS) $(PMIX_LIBS) -lm
+
+if WITH_PMIX
+check_LTLIBRARIES += tests/programs/pmix_spy.la
+tests_programs_pmix_spy_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+endif
+
+if WITH_NCCL
+check_PROGRAMS += tests/programs/nccl_id
+tests_programs_nccl_id_LDADD = lib/libdistspawn-nccl.la lib/libdistspawn.la
+tests_programs_nccl_id_LDFLAGS = $(uninstalled)
+endif
+
+if WITH_CMOCKA
+check_PROGRAMS += tests/unit/alone tests/unit/options tests/unit/place tests/unit/shares
+tests_unit_alone_SOURCES = tests/unit/alone.c tests/unit/unit.h
+tests_unit_alone_LDADD = lib/libjob.la $(CMOCKA_LIBS)
+tests_unit_options_LDADD = lib/liblaunch.la $(CMOCKA_LIBS)
+tests_unit_place_LDADD = lib/libjob.la $(CMOCKA_LIBS)
+tests_unit_shares_LDADD = lib/liblaunch.la $(CMOCKA_LIBS)
+endif
+
+check_PROGRAMS += tests/bench/allreduce tests/bench/plan
 tests_bench_allreduce_LDADD = lib/libdistspawn.la
 tests_bench_allreduce_LDFLAGS = $(uninstalled)
+tests_bench_plan_LDADD = lib/liblaunch.la

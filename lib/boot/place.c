@@ -43,13 +43,6 @@ static bool is_of_other_step(const struct env *env, const char *value, const cha
     return strcmp(value, own) != 0;
 }
 
-/* A batch script, or the shell of salloc, is no task of a step. */
-static bool is_slurm_task(const struct env *env)
-{
-    return get(env, "SLURM_STEP_NUM_TASKS") && get(env, "SLURM_PROCID") &&
-           text_to_int(get(env, "SLURM_STEP_ID"), 0, INT_MAX, &(int){0});
-}
-
 static int read_slurm(struct place *place, const struct env *env)
 {
     int rc = require(env, "SLURM_STEP_NUM_TASKS", 1, RANKS_MAX, &place->size);
@@ -102,7 +95,7 @@ static int meet_without_pmix(struct place *place, const struct env *env, bool ha
 
     if (has_ranks)
         rc = read_ranks(place, env);
-    else if (is_slurm_task(env))
+    else if (slurm_is_task(env))
         rc = read_slurm(place, env);
     if (rc < 0)
         return rc;
@@ -146,5 +139,5 @@ int place_find(struct place *place, const struct settings *settings, const struc
     place->settings.rendezvous = MEET_PMIX;
     place->slurm_pmix = text_starts_with(space, "slurm.pmix.");
     place->placed &= place->slurm_pmix;
-    return is_slurm_task(env) ? read_slurm(place, env) : 0;
+    return slurm_is_task(env) ? read_slurm(place, env) : 0;
 }

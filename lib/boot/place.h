@@ -6,8 +6,10 @@
 
 #include "base/env.h"
 #include "base/socket.h"
+#include "base/text.h"
 
 #define RANKS_MAX (1 << 20)
+#define DEFAULT_TIMEOUT 1800 /* seconds: long enough for one rank to write a checkpoint */
 
 enum rendezvous { MEET_AUTO, MEET_NOBODY, MEET_PMIX, MEET_TCP, MEET_FILE };
 
@@ -33,3 +35,10 @@ struct place {
 };
 
 int place_find(struct place *place, const struct settings *settings, const struct env *env);
+
+/* A batch script, or the shell of salloc, is no task of a step. */
+static inline bool slurm_is_task(const struct env *env)
+{
+    return env->get(env, "SLURM_STEP_NUM_TASKS") && env->get(env, "SLURM_PROCID") &&
+           text_to_int(env->get(env, "SLURM_STEP_ID"), 0, INT_MAX, &(int){0});
+}

@@ -9,7 +9,6 @@
 #include "base/text.h"
 
 #define SETTINGS_MAX 8192
-#define DEFAULT_TIMEOUT 1800 /* long enough for one rank to write a checkpoint */
 #define TIMEOUT_MAX 1e9
 
 /* Not strtod, which follows the program's locale. */

@@ -127,6 +127,7 @@ static void export_resources(struct writer *writer, const struct launch *launch)
     if (is_unset(writer, "OMP_NUM_THREADS"))
         set_number(writer, "OMP_NUM_THREADS",
                    task->gpu_count > 0 && launch->local_size > 1 ? 1 : task->core_count);
+    set(writer, "DISTSPAWN_DETERMINISTIC", launch->options->deterministic ? "1" : NULL);
     if (launch->options->deterministic) {
         set_default(writer, "CUBLAS_WORKSPACE_CONFIG", ":4096:8");
         set_default(writer, "NCCL_ALGO", "Ring");

@@ -1,6 +1,7 @@
 #include "launch/machine.h"
 
 #include <errno.h>
+#include <hwloc.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,10 +1,10 @@
 /* What the planner needs to know of a machine, drawn from an hwloc topology. */
 #pragma once
 
-#include <hwloc.h>
-
 #include "base/idset.h"
 #include "launch/driver.h"
+
+struct hwloc_topology;
 
 struct cpu {
     int id;   /* the kernel's number for this hardware thread */
@@ -27,7 +27,7 @@ struct machine {
  * The GPUs are the driver's, or where that is NULL or has none, those on the topology's PCI bus.
  * Free the result with free().
  */
-int machine_describe(struct machine **out, hwloc_topology_t topology,
+int machine_describe(struct machine **out, struct hwloc_topology *topology,
                      const struct gpu_list *driver);
 
 /* This machine. A NULL driver means that GPUs do not matter, and spares the slow PCI scan. */

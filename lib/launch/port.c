@@ -97,12 +97,16 @@ static bool try_port(struct search *search, int which, int port)
     return fd < 0;
 }
 
+static int port_at(struct range range, unsigned seed, int index)
+{
+    return range.first +
+           (int)(((uint64_t)seed * PORT_COUNT + index) % (range.last - range.first + 1));
+}
+
 static bool find_port(struct search *search, int ports[PORT_COUNT], int which, struct range range)
 {
-    unsigned size = range.last - range.first + 1;
-
-    for (unsigned i = 0; i < size; i++) {
-        int port = range.first + (int)(((uint64_t)search->seed * PORT_COUNT + i) % size);
+    for (int i = 0; i <= range.last - range.first; i++) {
+        int port = port_at(range, search->seed, i);
 
         if (port != ports[PORT_MASTER] && try_port(search, which, port)) {
             ports[which] = port;
@@ -133,4 +137,11 @@ int ports_choose(int ports[PORT_COUNT], const struct options *options, unsigned 
         !find_port(&search, ports, PORT_LIBRARY, default_range()))
         return error_set(EADDRINUSE, "no second port is free on %s; widen ports=", master);
     return 0;
+}
+
+int ports_agree(const struct options *options, unsigned seed, int index)
+{
+    struct range range = {options->first_port, options->last_port};
+
+    return port_at(range.first ? range : (struct range){DEFAULT_FIRST, DEFAULT_LAST}, seed, index);
 }

@@ -27,3 +27,12 @@ int port_reserve(struct port_locks *locks, int which, int port);
  */
 int ports_choose(int ports[PORT_COUNT], const struct options *options, unsigned seed,
                  struct port_locks *locks, const char *master);
+
+/* Neighbouring jobs, and the steps of each, start from different ports. */
+static inline unsigned ports_seed(unsigned job, unsigned step)
+{
+    return job * 37 + step;
+}
+
+/* The index-th of a series of ports that every host works out alike, whatever its own settings. */
+int ports_agree(const struct options *options, unsigned seed, int index);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <hwloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>

@@ -13,8 +13,8 @@
 static const char *describe(char text[DESCRIPTION_MAX], const struct call *call)
 {
     static const char *const kinds[CALL_KINDS] = {
-        "barrier",       "broadcast",     "allgather", "allreduce", "allreduce_replicas",
-        "weighted_mean", "nccl_unique_id"};
+        "barrier",       "broadcast",      "allgather",     "allreduce", "allreduce_replicas",
+        "weighted_mean", "nccl_unique_id", "nccl_allreduce"};
     static const char *const scopes[] = {"TASK", "NODE", "WORLD"};
     static const char *const types[] = {"F32", "F64", "F16", "BF16", "I32", "I64"};
     static const char *const ops[] = {"SUM", "MEAN", "MIN", "MAX"};
@@ -24,7 +24,7 @@ static const char *describe(char text[DESCRIPTION_MAX], const struct call *call)
         text_append(text, DESCRIPTION_MAX, ", count %" PRIu64, call->count);
     if (call->kind == CALL_BROADCAST)
         text_append(text, DESCRIPTION_MAX, ", root %d", call->root);
-    if (call->kind == CALL_ALLREDUCE || call->kind == CALL_REPLICAS)
+    if (call->kind == CALL_ALLREDUCE || call->kind == CALL_REPLICAS || call->kind == CALL_STAGED)
         text_append(text, DESCRIPTION_MAX, ", type %s, operation %s", NAME(types, call->type),
                     NAME(ops, call->op));
     text_append(text, DESCRIPTION_MAX, ") as its call %u", call->number);

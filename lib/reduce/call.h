@@ -14,6 +14,7 @@ enum call_kind {
     CALL_REPLICAS,
     CALL_WEIGHTED_MEAN,
     CALL_SHARE,
+    CALL_STAGED,
     CALL_KINDS
 };
 

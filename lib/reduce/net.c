@@ -30,6 +30,7 @@ struct farewell {
 struct peer {
     ucp_ep_h endpoint;
     bool gone; /* it has said farewell, or the connection has broken */
+    bool said_farewell;
 };
 
 struct net {
@@ -94,7 +95,7 @@ static void hear_farewells(struct net *net)
         struct farewell *heard = &net->heard;
 
         if (heard->from >= 0 && heard->from < net->roster->count)
-            net->peers[heard->from].gone = true;
+            net->peers[heard->from].gone = net->peers[heard->from].said_farewell = true;
         if (net->failure.status == 0 && heard->status < 0)
             net->failure = *heard;
         net->hearing = receive(net, heard, sizeof *heard, TAG_FAREWELL);
@@ -235,6 +236,22 @@ int net_transfer(struct net *net, const struct transfer *transfer)
     abandon(net, &receiving);
     abandon(net, &sending);
     return rc;
+}
+
+int net_check(struct net *net)
+{
+    while (ucx.ucp_worker_progress(net->worker))
+        continue;
+    hear_farewells(net);
+    for (int index = 0; index < net->roster->count; index++) {
+        const struct peer *peer = &net->peers[index];
+
+        if (peer->gone && !peer->said_farewell)
+            settle(net, 0.05);
+        if (net->failure.status < 0 || (peer->gone && !peer->said_farewell))
+            return blame(net, index, ECONNRESET);
+    }
+    return 0;
 }
 
 static bool is_anyone_left(const struct net *net)

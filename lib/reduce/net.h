@@ -28,6 +28,9 @@ struct transfer {
 
 int net_transfer(struct net *net, const struct transfer *transfer);
 
+/* Outside a transfer: fails if a peer has failed or died, but not if it has finalized. */
+int net_check(struct net *net);
+
 /*
  * Ends every transfer, so that no buffer is touched again. If rc is negative the peers fail with
  * the current error; otherwise they are given time to receive what we sent. Accepts NULL.

@@ -27,6 +27,12 @@ int net_transfer(struct net *net, const struct transfer *transfer)
     return refuse();
 }
 
+int net_check(struct net *net)
+{
+    (void)net;
+    return refuse();
+}
+
 void net_close(struct net *net, int rc)
 {
     (void)net, (void)rc;

@@ -41,26 +41,35 @@ static bool is_gone(const struct node *node, int id)
            fcntl(node->memory, F_GETLK, &life) == 0 && life.l_type == F_UNLCK;
 }
 
-static int check_health(const struct node *node)
+static int check_health(const struct node *node, bool needs_all)
 {
     const struct node_hall *hall = node->hall;
     int gone = 0;
 
-    while (gone < node->size && !is_gone(node, gone))
+    while (gone < node->size &&
+           (!is_gone(node, gone) || (!needs_all && hall->desks[gone].finished)))
         gone++;
     /* Read afterwards: a rank that fails says why, and then leaves. */
     if (hall->failure < 0)
         return error_set(-hall->failure, "%.*s", ERROR_MAX, hall->message);
+    if (node->interrupted)
+        return error_set(EINTR, "rank %d on %s was interrupted", node->card->ranks[node->me],
+                         node->card->head.name);
     if (gone < node->size)
         return error_set(ECONNRESET, "rank %d on %s has died or left the job",
                          node->card->ranks[gone], node->card->head.name);
     return 0;
 }
 
+int node_check(const struct node *node)
+{
+    return check_health(node, false);
+}
+
 int node_watch(struct node *node)
 {
     node->hall->heartbeat = clock_now();
-    return check_health(node);
+    return check_health(node, true);
 }
 
 static int sleep_until_all_arrive(struct node *node, int missing, double deadline)
@@ -68,7 +77,7 @@ static int sleep_until_all_arrive(struct node *node, int missing, double deadlin
     struct node_hall *hall = node->hall;
 
     for (bool slept = false;; slept = true) {
-        int rc = slept || hall->failure ? check_health(node) : 0;
+        int rc = slept || hall->failure ? check_health(node, true) : 0;
 
         hall->sleepers = 1;
         atomic_thread_fence(memory_order_seq_cst);

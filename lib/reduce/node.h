@@ -1,8 +1,8 @@
 /*
  * The ranks of one node, in lockstep over shared memory.
  *
- * A rank writes to its outbox and calls node_sync, after which it may read everyone's until it
- * syncs again. There are two boxes for each rank, used in turn, so one sync a round is enough.
+ * A rank writes to its outbox and calls node_sync, after which it may read everyone's until it next
+ * writes. Boxes are used in turn, so one sync a round is enough.
  */
 #pragma once
 
@@ -15,7 +15,7 @@
 #include "reduce/call.h"
 
 #define NODE_BOX_BYTES (1 * MIB)
-#define NODE_RESULT_BYTES (128 * KIB)
+#define NODE_RESULT_BYTES (256 * KIB)
 #define NODE_PARTIAL_BYTES (1 * MIB)
 #define NODE_PARTIALS 3
 #define NODE_INLINE_BYTES 32
@@ -30,6 +30,8 @@ struct node_flag {
 struct node_desk {
     struct node_flag flags[2];
     alignas(128) atomic_bool joined;
+    atomic_bool finished; /* it has finalized, as against died */
+    unsigned numa;
     alignas(4096) char boxes[2][NODE_BOX_BYTES];
     char results[2][NODE_RESULT_BYTES];
 };
@@ -53,7 +55,9 @@ struct node {
     const struct card *card;
     uint64_t step; /* syncs so far */
     double timeout;
-    int spins; /* how long to spin before yielding; it adapts */
+    atomic_bool interrupted; /* by another thread, or a signal handler */
+    bool is_close_pair;      /* two ranks, on one NUMA node */
+    int spins;               /* how long to spin before yielding; it adapts */
 };
 
 /* The leader's socket, which must exist before its card is sent. */
@@ -63,6 +67,8 @@ int node_open_door(struct lobby **door, struct card_head *head);
 /* The leader makes the memory and hands it out at the door; the others fetch it. */
 int node_create(struct node *node, struct lobby *door);
 int node_fetch(struct node *node);
+/* The first sync, after which all have joined. */
+int node_settle(struct node *node);
 void node_leave(struct node *node);
 
 /* With a call, it also checks that all ranks are making the same one. */
@@ -70,6 +76,9 @@ int node_sync(struct node *node, const struct call *call);
 
 /* For the leader to call while it waits for other nodes. Fails if a rank of this one has. */
 int node_watch(struct node *node);
+
+/* Outside a collective: fails if a rank has failed or died, but not if it has finalized. */
+int node_check(const struct node *node);
 
 /* Passes the current error on to the node's other ranks, unless one of them was first. */
 void node_fail(struct node *node, int rc);

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -67,6 +68,7 @@ static int move_in(struct node *node)
     madvise(memory, desk_offset(node->size), MADV_DONTFORK);
     if (fcntl(node->memory, F_SETLK, &life) < 0)
         return error_errno("cannot lock the node's shared memory");
+    getcpu(NULL, &node->hall->desks[node->me].numa);
     node->hall->desks[node->me].joined = true;
     return 0;
 }
@@ -178,10 +180,21 @@ int node_fetch(struct node *node)
     return move_in(node);
 }
 
+int node_settle(struct node *node)
+{
+    const struct node_desk *desks = node->hall->desks;
+    int rc = node_sync(node, NULL);
+
+    node->is_close_pair = node->size == 2 && desks[0].numa == desks[1].numa;
+    return rc;
+}
+
 void node_leave(struct node *node)
 {
-    if (node->hall)
+    if (node->hall) {
+        node->hall->desks[node->me].finished = true;
         munmap(node->hall, desk_offset(node->size));
+    }
     node->hall = NULL;
     fd_close(&node->memory);
 }

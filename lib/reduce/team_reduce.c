@@ -181,6 +181,35 @@ static int reduce_whole(struct reduction *r)
     return 0;
 }
 
+/*
+ * The same for a close pair, who trade two boxes: each writes where it has just read, which is in
+ * its own cache. That needs ranks that never read their own box, and boxes that nothing else uses.
+ */
+static int reduce_trading(struct reduction *r)
+{
+    const struct node *node = &r->team->node;
+    size_t size = type_size(r->type);
+
+    for (size_t i = 0, first = 0; first < r->call->count; i++, first += r->chunk) {
+        struct range chunk = chunk_at(r, i);
+        int ours = (int)((node->me ^ node->step) & 1);
+        const void *sources[2];
+
+        sources[node->me] = (const char *)r->in[0] + first * size;
+        sources[!node->me] = node->hall->desks[!ours].results[0];
+        memcpy(node->hall->desks[ours].results[0], sources[node->me], chunk.count * size);
+
+        int rc = sync_round(r, i);
+        if (rc < 0)
+            return rc;
+        deliver(r,
+                (struct fold){NULL, sources, 2, 0, chunk.count, r->type, .op = r->call->op,
+                              divisor_of(r)},
+                first);
+    }
+    return 0;
+}
+
 static void fold_own_slice(const struct reduction *r, struct range chunk)
 {
     const struct node *node = &r->team->node;
@@ -211,10 +240,10 @@ static int reduce_sliced(struct reduction *r)
     size_t chunks = chunk_count(r);
 
     for (size_t round = 0; round <= chunks; round++) {
-        if (round < chunks)
-            stage(r, chunk_at(r, round), slice_of(chunk_at(r, round), node->me, node->size));
         if (round > 0)
             fold_own_slice(r, chunk_at(r, round - 1));
+        if (round < chunks)
+            stage(r, chunk_at(r, round), slice_of(chunk_at(r, round), node->me, node->size));
 
         int rc = sync_round(r, round);
         if (rc < 0)
@@ -290,10 +319,10 @@ static int reduce_pipelined(struct reduction *r)
     for (size_t round = 0; round < chunks + lag; round++) {
         int rc = 0;
 
-        if (round < chunks)
-            stage(r, chunk_at(r, round), share_of(r, chunk_at(r, round), helped));
         if (round >= 1 && round <= chunks)
             fold_share(r, chunk_at(r, round - 1), helped);
+        if (round < chunks)
+            stage(r, chunk_at(r, round), share_of(r, chunk_at(r, round), helped));
         if (round >= lag && node->me == 0) {
             rc = reduce_across(r, round - lag, partial(node, lag - 1), partial(node, lag - 1));
             node_flag(node, 0, node->step + 1)->call.weight = r->total_replicas;
@@ -321,6 +350,9 @@ int team_allreduce(struct team *team, struct call *call, const void *const in[],
         return ranks == 1 && r.replicas == 1 && r.type == r.summed ? reduce_direct(&r)
                                                                    : reduce_pipelined(&r);
     }
+    if (team->node.is_close_pair && call->kind == CALL_ALLREDUCE &&
+        call->count * type_size(r.type) > NODE_INLINE_BYTES)
+        return reduce_trading(&r);
     /* Two ranks move as many bytes either way. */
     if (ranks == 2 || call->count * type_size(r.staged) <= WHOLE_BYTES / ranks)
         return reduce_whole(&r);

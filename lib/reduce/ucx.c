@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "base/env.h"
 #include "base/error.h"
@@ -59,27 +60,39 @@ static int create(ucp_context_h *context, ucp_worker_h *worker)
     return 0;
 }
 
+/* The user's own settings win over these. */
+static const char *const usual_settings[] = {
+    "UCX_HANDLE_ERRORS=none", /* no signal handlers */
+    "UCX_DEBUG_SIGNO=0",
+    "UCX_LOG_LEVEL=fatal", /* no printing */
+    "UCX_VFS_ENABLE=n",
+    "UCX_TLS=^sm,cuda,rocm", /* host memory between hosts, and nothing left in /dev/shm */
+    "UCX_TCP_CONN_NB=y",     /* connecting must not outlast our deadline */
+    "UCX_TCP_TX_SEG_SIZE=256K",
+    "UCX_TCP_RX_SEG_SIZE=256K",
+};
+
 int ucx_open(ucp_context_h *context, ucp_worker_h *worker)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static char devices[UCX_DEVICES_MAX + 32];
-    /* The user's own settings win. */
-    static const char *const settings[] = {
-        "UCX_HANDLE_ERRORS=none",                            /* no signal handlers */
-        "UCX_DEBUG_SIGNO=0",        "UCX_LOG_LEVEL=fatal",   /* no printing */
-        "UCX_VFS_ENABLE=n",         "UCX_TLS=^sm,cuda,rocm", /* host memory between hosts, and
-                                                                nothing left in /dev/shm */
-        "UCX_TCP_CONN_NB=y", /* connecting must not outlast our deadline */
-        "UCX_TCP_TX_SEG_SIZE=256K", "UCX_TCP_RX_SEG_SIZE=256K", devices,
-    };
+    const char *settings[LENGTH(usual_settings) + 3];
+    int count = LENGTH(usual_settings);
     char list[UCX_DEVICES_MAX];
     struct env_swap swap;
 
     pthread_mutex_lock(&lock);
     network_list_ucx_devices(list);
     text_format(devices, sizeof devices, "UCX_NET_DEVICES=%s", list);
+    memcpy(settings, usual_settings, sizeof usual_settings);
+    settings[count++] = devices;
+    /* With no RDMA port, a rendezvous saves no copy and costs a round trip. */
+    if (!strchr(list, ':')) {
+        settings[count++] = "UCX_ZCOPY_THRESH=16K";
+        settings[count++] = "UCX_RNDV_THRESH=inf";
+    }
 
-    int rc = env_add_defaults(&swap, settings, LENGTH(settings));
+    int rc = env_add_defaults(&swap, settings, count);
     if (rc == 0) {
         if ((rc = load()) == 0)
             rc = create(context, worker);

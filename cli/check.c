@@ -1,0 +1,203 @@
+/* distspawn check */
+#include "check.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <numa.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/text.h"
+#include "cli.h"
+#include "gpu/probe.h"
+#include "launch/bind.h"
+#include "launch/driver.h"
+#include "private.h"
+
+#define OPTIONS "timeout=120"
+
+static const char usage[] =
+    "Usage: [srun OPTION...] distspawn check [--json]\n"
+    "Report each rank's place and binding, and verify and time an all-reduce on the host and on\n"
+    "the GPUs. The exit status is 1 if there is any fault.\n";
+
+static void keep_fault(char fault[ERROR_MAX], int rc)
+{
+    if (rc < 0)
+        text_copy(fault, ERROR_MAX, distspawn_last_error());
+}
+
+static void find_place(struct finding *own, const distspawn_t *ds)
+{
+    const char *planned_numa = getenv("DISTSPAWN_NUMA");
+    struct idset cpus = {0}, numa = {0};
+    int rc = distspawn_check_binding(ds);
+
+    gethostname(own->node, sizeof own->node - 1);
+    for (int i = 0; i < distspawn_gpu_count(ds); i++)
+        text_append(own->gpus, sizeof own->gpus, "%s%d", i ? "," : "", distspawn_gpu(ds, i));
+    bind_current_cpus(&cpus);
+    for (int cpu = 0; cpu < IDSET_LIMIT; cpu++)
+        if (idset_has(&cpus, cpu))
+            idset_add(&numa, numa_available() < 0 ? 0 : MAX(0, numa_node_of_cpu(cpu)));
+    text_copy(own->cpus, sizeof own->cpus, IDSET_TEXT(&cpus));
+    text_copy(own->numa, sizeof own->numa,
+              rc == 0 && planned_numa ? planned_numa : IDSET_TEXT(&numa));
+    own->binding = rc == 0 ? BINDING_HOLDS : rc == -ENODATA ? BINDING_NONE : BINDING_BROKEN;
+    keep_fault(own->binding_fault, own->binding == BINDING_BROKEN ? rc : 0);
+}
+
+static int sum_on_host(distspawn_t *ds, float *in, float *out, double *seconds)
+{
+    int rank = distspawn_rank(ds, DISTSPAWN_WORLD), rc = 0;
+    double start = 0;
+
+    probe_fill(in, rank);
+    for (int round = -1; rc == 0 && round < PROBE_ROUNDS; round++) { /* the first warms up */
+        if (round == 0)
+            start = clock_now();
+        rc = distspawn_allreduce(ds, DISTSPAWN_WORLD, in, out, PROBE_BYTES / sizeof *in,
+                                 DISTSPAWN_F32, DISTSPAWN_SUM);
+    }
+    *seconds = (clock_now() - start) / PROBE_ROUNDS;
+
+    long wrong = rc < 0 ? -1 : probe_find_wrong(out, distspawn_size(ds, DISTSPAWN_WORLD));
+    return wrong < 0 ? rc
+                     : distspawn_private_error(EDOM, "rank %d has a wrong sum at element %ld", rank,
+                                               wrong);
+}
+
+static void try_host(struct finding *own, distspawn_t *ds)
+{
+    float *buffers = malloc(2 * PROBE_BYTES);
+    int rc = buffers ? sum_on_host(ds, buffers, buffers + PROBE_BYTES / sizeof *buffers,
+                                   &own->trials[TRIAL_HOST].seconds)
+                     : distspawn_private_fail(ds, distspawn_private_error(ENOMEM, "out of memory"));
+
+    keep_fault(own->trials[TRIAL_HOST].fault, rc);
+    free(buffers);
+}
+
+static bool on_any_rank(distspawn_t *ds, bool condition)
+{
+    int32_t flag = condition;
+
+    return distspawn_allreduce(ds, DISTSPAWN_WORLD, &flag, &flag, 1, DISTSPAWN_I32,
+                               DISTSPAWN_MAX) == 0 &&
+           flag;
+}
+
+static bool drives_cuda_gpus(const distspawn_t *ds)
+{
+    struct gpu_list driver;
+
+    driver_list_gpus(&driver);
+    return distspawn_gpu_count(ds) > 0 &&
+           (driver.count == 0 || driver.gpus[0].vendor != VENDOR_AMD);
+}
+
+static void try_gpus(struct finding *own, distspawn_t *ds)
+{
+    if (!on_any_rank(ds, drives_cuda_gpus(ds)))
+        return;
+
+    void *library = dlopen(PROBE_LIBRARY, RTLD_NOW);
+    __typeof__(distspawn_private_probe_gpus) *probe =
+        library ? dlsym(library, PROBE_FUNCTION) : NULL;
+    if (!probe)
+        text_format(
+            own->trials[TRIAL_NCCL].fault, ERROR_MAX,
+            "rank %d on %s cannot try the job's GPUs: %s; install libdistspawn-nccl, CUDA and NCCL",
+            distspawn_rank(ds, DISTSPAWN_WORLD), own->node, dlerror());
+    if (on_any_rank(ds, !probe) || !probe)
+        return;
+    /* NCCL last, as a failure there can end the job's collectives. */
+    keep_fault(own->trials[TRIAL_STAGED].fault,
+               probe(ds, PROBE_STAGED, &own->trials[TRIAL_STAGED].seconds));
+    keep_fault(own->trials[TRIAL_NCCL].fault,
+               probe(ds, PROBE_NCCL, &own->trials[TRIAL_NCCL].seconds));
+}
+
+static void add_fault(struct report *report, const char *fault)
+{
+    for (int i = 0; i < report->fault_count; i++)
+        if (strcmp(report->faults[i], fault) == 0)
+            return;
+    if (*fault && report->fault_count < FAULTS_MAX)
+        report->faults[report->fault_count++] = fault;
+}
+
+static void summarize(struct report *report)
+{
+    for (int rank = 0; rank < report->size; rank++)
+        add_fault(report, report->findings[rank].binding_fault);
+    for (int trial = 0; trial < TRIALS; trial++) {
+        bool failed = false;
+
+        for (int rank = 0; rank < report->size; rank++) {
+            const struct finding *finding = &report->findings[rank];
+
+            add_fault(report, finding->trials[trial].fault);
+            failed |= *finding->trials[trial].fault;
+            report->seconds[trial] = MAX(report->seconds[trial], finding->trials[trial].seconds);
+        }
+        if (failed)
+            report->seconds[trial] = 0;
+    }
+}
+
+/* The findings are gathered after each stage, so that a job which breaks still has a report. */
+static int check_job(distspawn_t *ds, void (*print)(const struct report *report))
+{
+    struct report report = {distspawn_private_rendezvous(ds), distspawn_node_count(ds),
+                            .size = distspawn_size(ds, DISTSPAWN_WORLD)};
+    struct finding own = {0}, *all = calloc(report.size, sizeof *all);
+    void (*const stages[])(struct finding *, distspawn_t *) = {NULL, try_host, try_gpus};
+    int rc = 0;
+
+    find_place(&own, ds);
+    for (int i = 0; rc == 0 && i < LENGTH(stages); i++) {
+        if (stages[i])
+            stages[i](&own, ds);
+        if ((rc = distspawn_allgather(ds, DISTSPAWN_WORLD, &own, all, sizeof own)) == 0)
+            report.findings = all;
+    }
+    if (report.findings)
+        summarize(&report);
+    add_fault(&report, rc < 0 ? distspawn_last_error() : "");
+
+    bool speaks = distspawn_rank(ds, DISTSPAWN_WORLD) == 0;
+    if (speaks)
+        print(&report);
+    fflush(stdout);
+    /* The first rank to exit with a fault may end the step, which must not be before the report. */
+    if (distspawn_barrier(ds, DISTSPAWN_WORLD) < 0 && !speaks) {
+        clock_sleep(2);
+        fprintf(stderr, "distspawn: %s\n", distspawn_last_error());
+    }
+    free(all);
+    return report.fault_count > 0;
+}
+
+int check_main(int argc, char **argv)
+{
+    static const struct option names[] = {{"json", no_argument, NULL, 'j'}, {0}};
+    void (*print)(const struct report *) = check_print_table;
+    distspawn_t *ds;
+
+    while (cli_next_option(argc, argv, "", names, usage) != -1)
+        print = check_print_json;
+    if (optind < argc)
+        cli_usage_error("unexpected argument '%s'", argv[optind]);
+    if (distspawn_init(&ds, OPTIONS) < 0) {
+        fprintf(stderr, "distspawn: %s\n", distspawn_last_error());
+        return EXIT_FAILURE;
+    }
+
+    int status = check_job(ds, print);
+    distspawn_finalize(ds);
+    return status;
+}

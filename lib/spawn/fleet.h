@@ -1,0 +1,62 @@
+/*
+ * The launchers of one job, one on each node. They meet at node 0 to number their workers, and stay
+ * connected to it so that the first failure ends them all.
+ */
+#pragma once
+
+#include <poll.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "launch/port.h"
+#include "spawn/site.h"
+
+/* How a job, or one node's part of it, ended. */
+struct outcome {
+    int32_t exit_code; /* 0 for success */
+    int32_t error;     /* the errno that distspawn_spawn gives for it */
+    int32_t rank;      /* -1 if no worker is to blame */
+    char text[ERROR_MAX];
+};
+
+/* From the current error, which is negative rc. */
+struct outcome outcome_of_error(int rc);
+
+/* What each node is told when all have met. */
+struct orders {
+    struct outcome refusal;
+    int32_t node_rank, first_rank, size;
+    int ports[PORT_COUNT];
+    char master[HOST_MAX]; /* empty unless iface= chose it */
+    char secret[SECRET_MAX];
+};
+
+struct fleet {
+    struct orders orders;
+    char neighbour[HOST_MAX]; /* another node's address */
+    bool is_host, has_reported;
+    int link_count;       /* the host has one for each node, and others one in all */
+    struct pollfd *links; /* with room for the caller's own descriptor before the first */
+    int running;          /* nodes that the host has yet to hear from, itself included */
+    struct port_locks locks;
+};
+
+struct offer {
+    const struct site *site;
+    const struct arguments *arguments;
+    int workers;         /* negative if this node cannot start; the current error says why */
+    const char *address; /* under iface= */
+};
+
+/* Leave afterwards, whatever the result. */
+int fleet_meet(struct fleet *fleet, const struct offer *offer);
+void fleet_leave(struct fleet *fleet);
+
+/* Reports this node's first failure, or that all its workers have succeeded. */
+void fleet_report(struct fleet *fleet, const struct outcome *outcome);
+
+/* After poll has set the links' revents. Fills in the outcome if another node has failed. */
+void fleet_listen(struct fleet *fleet, struct outcome *outcome);
+
+/* Whether every node has succeeded. */
+bool fleet_is_done(const struct fleet *fleet);

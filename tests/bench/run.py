@@ -1,0 +1,229 @@
+"""The benchmarks. `make bench` runs this inside a private cluster of four nodes.
+
+Contestants take turns, in a rotating order, and each figure is the median of its runs.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+
+from topologies import Machine, gpus  # noqa: E402
+
+SIZES = [8, 4 << 10, 64 << 10, 1 << 20, 25 << 20, 128 << 20]
+TOOLS = Path(os.environ.get("DISTSPAWN_TOOLS", Path.home() / ".cache/distspawn"))
+PYTHON, MPICH = TOOLS / "torch/bin/python", TOOLS / "mpich/bin"
+SCRATCH = Path(tempfile.mkdtemp(dir=os.environ["CLUSTER_DIR"]))
+OURS = "tests/bench/allreduce"
+GLOO = f"{PYTHON} {HERE}/gloo_allreduce.py"
+OPEN_MPI = f"{SCRATCH}/openmpi"
+
+
+def run(command):
+    result = subprocess.run(shlex.split(command), capture_output=True, text=True, timeout=900)
+    if result.returncode != 0:
+        sys.exit(f"{command} failed:\n{result.stderr}")
+    return result.stdout
+
+
+def interleave(contestants, measure, repeats):
+    samples = {name: [] for name in contestants}
+    for repeat in range(repeats):
+        names = list(contestants)
+        for name in names[repeat % len(names) :] + names[: repeat % len(names)]:
+            samples[name].append(measure(contestants[name]))
+    return samples
+
+
+def wall_time(command):
+    begin = time.perf_counter()
+    run(command)
+    return time.perf_counter() - begin
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def race(title, contestants, repeats, measure=wall_time):
+    samples = interleave(contestants, measure, repeats)
+    medians = {name: statistics.median(times) for name, times in samples.items()}
+    print(f"\n{title}, medians of {repeats}")
+    for name, seconds in medians.items():
+        print(f"  {name:28}{seconds * 1000:10.1f} ms")
+    return medians
+
+
+def size_name(size):
+    return next(f"{size >> s} {u}" for s, u in ((20, "MiB"), (10, "KiB"), (0, "B")) if size >> s)
+
+
+def microseconds_by_size(command):
+    lines = run(f"{command} {' '.join(map(str, SIZES))}").splitlines()
+    times = dict(line.split() for line in lines)
+    return [float(times[str(size)]) for size in SIZES]
+
+
+def sweep(title, contestants, repeats, measure=microseconds_by_size):
+    """Returns the table, and at each size the fastest peer's time over ours."""
+    samples = interleave(contestants, measure, repeats)
+    table = {name: list(map(statistics.median, zip(*runs))) for name, runs in samples.items()}
+    peers = [times for name, times in table.items() if name not in ("distspawn", "memcpy")]
+    ratios = [min(theirs) / ours for ours, *theirs in zip(table["distspawn"], *peers)]
+    print(f"\n{title}: microseconds, medians of {repeats}")
+    print(" " * 22 + "".join(f"{size_name(size):>11}" for size in SIZES))
+    for name, row in [*table.items(), ("fastest peer / ours", ratios)]:
+        print(f"  {name:20}" + "".join(f"{value:11.{2 if value < 100 else 0}f}" for value in row))
+    return table, statistics.geometric_mean(ratios), min(ratios)
+
+
+def build_peers():
+    source = f"-O2 -DWITH_MPI {HERE}/allreduce.c"
+    run(f"mpicc.openmpi {source} -o {OPEN_MPI}")
+    run(f"env MPICH_CC=cc {MPICH}/mpicc {source} -Wl,-rpath,{MPICH}/../lib -o {SCRATCH}/mpich")
+
+
+def launch(repeats):
+    step = "-N4 -n8 --gpus-per-node=2"
+    topology = Machine(packages=os.cpu_count(), devices=gpus(1, 0)).write(SCRATCH / "node.xml")
+    contestants = {
+        "srun": "srun -N4 -n8 true",
+        "srun --distspawn": "srun --distspawn -N4 -n8 true",
+        "srun, with GPUs": f"srun {step} true",
+        "placed near GPUs": f"srun --distspawn=topology={topology},mem=none {step} true",
+    }
+    times = list(race("Launching 8 tasks on 4 nodes", contestants, repeats * 10).values())
+    for ratio in (times[1] / times[0], times[3] / times[2]):
+        print(f"  {ratio:.3f} times a bare srun; target 1.05 at most: {verdict(ratio <= 1.05)}")
+    return times
+
+
+def torch_start(repeats):
+    def until_first_allreduce(command):
+        begin = time.time()
+        return float(run(command).split()[1]) - begin
+
+    torchrun = (
+        f"{PYTHON} -m torch.distributed.run --nnodes=2 --nproc-per-node=2 "
+        f"--node-rank=$SLURM_NODEID --master-addr=n1 --master-port=29500 {HERE}/gloo_allreduce.py"
+    )
+    contestants = {
+        "srun --distspawn": f"srun --distspawn -N2 -n4 -w n1,n2 {GLOO}",
+        "srun torchrun": f"srun -N2 -n2 -c2 -w n1,n2 sh -c '{torchrun}'",
+    }
+    title = "PyTorch's first all-reduce, 4 ranks on 2 nodes"
+    ours, theirs = race(title, contestants, repeats, until_first_allreduce).values()
+    print(f"  {theirs / ours:.2f} times as soon; target 1.5: {verdict(theirs / ours >= 1.5)}")
+    return ours, theirs
+
+
+def plan(repeats):
+    machine = Machine(nodes=4, cores=32, threads=2, devices=gpus(*[3, 1, 0, 2, 7, 5, 4, 6] * 2))
+    command = f"tests/bench/plan {machine.write(SCRATCH / 'large.xml')}"
+    title = "Planning 16 GPUs on 512 hardware threads"
+    (time,) = race(title, {"plan": command}, repeats, lambda c: float(run(c)) / 1000).values()
+    print(f"  target under 5 ms: {verdict(time < 0.005)}")
+    return time
+
+
+def one_node(repeats):
+    step = "-N1 -n2"
+    contestants = {
+        "distspawn": f"srun --distspawn {step} {OURS}",
+        "Open MPI": f"srun --mpi=pmix {step} {OPEN_MPI}",
+        "MPICH": f"{MPICH}/mpiexec -launcher fork -bind-to core -n 2 {SCRATCH}/mpich",
+        "Gloo": f"srun --distspawn {step} {GLOO}",
+        "memcpy": f"srun --distspawn {step} {OURS} memcpy",
+    }
+    table, mean, least = sweep("Two ranks on one node", contestants, repeats)
+    print(f"  geometric mean {mean:.2f}, least {least:.2f}; targets 2.0 and 1.0: ", end="")
+    print(verdict(mean >= 2 and least >= 1))
+    return table
+
+
+def bytes_sent(node):
+    return int(run(f"on-node {node} cat /sys/class/net/eth0/statistics/tx_bytes"))
+
+
+def two_nodes(repeats):
+    def over_the_network(command):
+        before = bytes_sent("n1")
+        times = microseconds_by_size(command)
+        if bytes_sent("n1") - before < 3 * SIZES[-1]:  # the nodes share a kernel
+            sys.exit(f"{command} did not use the network")
+        return times
+
+    # Each node believes that it has the whole machine, and would choose the same core.
+    step = "srun --mpi=pmix -N2 -n2 -c2 -w n1,n2"
+    pin = """sh -c 'exec taskset -c $SLURM_PROCID "$0" "$@"'"""
+    ucx = "OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any"
+    contestants = {
+        "distspawn": f"{step} {pin} {OURS}",
+        "Open MPI, TCP": f"env OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self {step} {pin} {OPEN_MPI}",
+        "Open MPI, UCX": f"env {ucx} UCX_TLS=tcp,self {step} {pin} {OPEN_MPI}",
+    }
+    table, mean, least = sweep(
+        "One rank on each of two nodes", contestants, repeats, over_the_network
+    )
+    print(f"  geometric mean {mean:.2f}, least {least:.2f}; targets 1.1 and 0.9: ", end="")
+    print(verdict(mean >= 1.1 and least >= 0.9))
+    return table
+
+
+def crowded(repeats):
+    step = "-N1 -n4 --overcommit"
+    pin = """sh -c 'exec taskset -c $((${SLURM_PROCID:-$PMI_RANK} % 2)) "$0" "$@"'"""
+    # Without the heavy yield, this MPICH keeps its core for a whole time slice.
+    polite = "env MPIR_CVAR_POLLS_BEFORE_YIELD=1 MPIR_CVAR_POSIX_POLL_FREQUENCY=1"
+    mpich = f"{MPICH}/mpiexec -launcher fork -n 4 {pin} {SCRATCH}/mpich"
+    contestants = {
+        "distspawn": f"srun --mpi=pmix {step} {pin} {OURS}",
+        "Open MPI, yielding": f"env OMPI_MCA_mpi_yield_when_idle=1 srun --mpi=pmix {step} {pin} {OPEN_MPI}",
+        "MPICH, yielding": f"{polite} MPIR_CVAR_ENABLE_HEAVY_YIELD=1 {mpich}",
+        "Gloo": f"srun --distspawn {step} {pin} {GLOO}",
+    }
+    table, mean, least = sweep("Four ranks on two cores", contestants, repeats)
+    print(f"  geometric mean {mean:.2f}, least {least:.2f}; target ahead: {verdict(least > 1)}")
+    return table
+
+
+def start(repeats):
+    step = "srun --mpi=pmix -N4 -n8"
+    contestants = {"distspawn": f"{step} {OURS}", "Open MPI": f"{step} {OPEN_MPI}"}
+    title = "Start, first all-reduce and finish, 8 ranks on 4 nodes"
+    ours, theirs = race(title, contestants, repeats * 3).values()
+    print(f"  {theirs / ours:.2f} times as fast; target 1.5: {verdict(theirs / ours >= 1.5)}")
+    return ours, theirs
+
+
+def main():
+    benchmarks = [launch, torch_start, plan, one_node, two_nodes, crowded, start]
+    names = [benchmark.__name__ for benchmark in benchmarks]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(names)} (default: all)")
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--json", type=Path, help="also write the figures here, for chart.py")
+    arguments = parser.parse_args()
+    if set(arguments.names) - set(names):
+        parser.error(f"the benchmarks are {', '.join(names)}")
+    build_peers()
+    results = {
+        benchmark.__name__: benchmark(arguments.repeats)
+        for benchmark in benchmarks
+        if benchmark.__name__ in (arguments.names or names)
+    }
+    if arguments.json:
+        arguments.json.write_text(json.dumps({"sizes": list(map(size_name, SIZES))} | results))
+
+
+if __name__ == "__main__":
+    main()

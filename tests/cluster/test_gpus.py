@@ -1,0 +1,204 @@
+"""Which GPUs and cores tasks get. GPUs are stand-ins, and topologies are generated."""
+
+import pytest
+
+from harness import DS
+from topologies import AMD, Machine, gpus
+
+# This machine has one real NUMA node. test_numa.py has real ones.
+WORDS = "mem=none,topology=node.xml"
+
+
+def describe(cluster, *places, **options):
+    """CPU 0 is NUMA node 0, and CPU 1 is node 1."""
+    Machine(devices=gpus(*places, **options)).write(cluster.cwd / "node.xml")
+
+
+@pytest.mark.parametrize(
+    "gpu_options",
+    [
+        "--gres=gpu:2",
+        "--gpus-per-task=1",
+        "--gpus-per-task=1 --gpu-bind=none",
+        "--gres=gpu:2 --gpu-bind=closest",
+        "--gres=gpu:2 --gpu-bind=map_gpu:1,0",
+    ],
+)
+def test_tasks_see_all_gpus_and_sit_beside_their_own(cluster, gpu_options):
+    describe(cluster, 1, 0, 0, 0)
+    tasks = cluster.tasks(f"{DS}={WORDS} -N1 -n2 {gpu_options}")
+    assert tasks.values("CUDA_VISIBLE_DEVICES") == "0,1 0,1"
+    assert tasks.values("LOCAL_RANK") == tasks.values("DISTSPAWN_GPUS") == "0 1"
+    assert tasks.values("mask") == tasks.values("DISTSPAWN_CPUS") == "1 0"
+    assert tasks.values("DISTSPAWN_NUMA") == "1 0"
+    assert tasks.values("CUDA_DEVICE_ORDER") == "PCI_BUS_ID PCI_BUS_ID"
+    assert tasks.messages == []
+
+
+def test_gpus_that_do_not_start_at_0(boot):
+    cluster = boot("-N1 --gpus 4 --conf 'PartitionName=p Nodes=ALL OverSubscribe=FORCE'")
+    describe(cluster, 0, 1, 1, 0)
+    cluster.run("salloc -p p --no-shell --gres=gpu:2")
+    tasks = cluster.tasks(f"{DS}={WORDS} -p p -n2 --gres=gpu:2")
+    assert tasks.values("CUDA_VISIBLE_DEVICES") == "2,3 2,3"
+    assert (tasks.values("LOCAL_RANK"), tasks.values("mask")) == ("0 1", "1 0")
+
+
+def test_several_gpus_a_task(cluster):
+    describe(cluster, 1, 1, 0, 0)
+    tasks = cluster.tasks(f"{DS}={WORDS} -N1 -n2 --gpus-per-task=2")
+    assert (tasks.values("DISTSPAWN_GPUS"), tasks.values("mask")) == ("0,1 2,3", "1 0")
+
+
+def test_fewer_tasks_than_gpus(cluster):
+    describe(cluster, 1, 0, 0, 0)
+    (task,) = cluster.tasks(f"{DS}={WORDS} -c2 --gres=gpu:4")
+    assert (task["DISTSPAWN_GPUS"], task["mask"], task["DISTSPAWN_NUMA"]) == ("0", "0-1", "1")
+    assert task["OMP_NUM_THREADS"] == "2"
+    assert cluster.tasks(f"{DS}={WORDS},bind=strict -c2 --gres=gpu:4").values("mask") == "1"
+
+
+def test_node_mode(boot):
+    tasks = boot("--gpus 3,1").tasks(f"{DS}=ddp2,bind=none -N2 --gpus=4")
+    assert (tasks.values("RANK"), tasks.values("DISTSPAWN_GPUS")) == ("0 1", "0,1,2 0")
+
+
+def test_more_tasks_than_gpus(cluster):
+    job, step = "salloc -N1 -n2 --gres=gpu:2", "-n4 --overcommit"
+    assert cluster.run(f"{job} {DS} {step} true", status=1).messages == [
+        "distspawn: n1 has 4 tasks but 2 GPUs; use --ntasks-per-node=2, or --distspawn=share"
+    ]
+    tasks = cluster.tasks(f"{job} {DS}=share {step}")
+    assert (tasks.values("LOCAL_RANK"), tasks.values("DISTSPAWN_LOCAL_ID")) == (
+        "0 1 0 1",
+        "0 1 2 3",
+    )
+
+
+def test_isolate(cluster):
+    tasks = cluster.tasks(f"{DS}=isolate -N1 -n2 --gres=gpu:2")
+    assert (tasks.values("CUDA_VISIBLE_DEVICES"), tasks.values("LOCAL_RANK")) == ("0 1", "0 0")
+    assert tasks.values("ROCR_VISIBLE_DEVICES") == "- -"  # it would narrow again, were this AMD
+
+
+def test_amd_is_narrowed_once(cluster):
+    describe(cluster, 0, 1, kind=AMD)
+    tasks = cluster.tasks(f"{DS}={WORDS},isolate -N1 -n2 --gres=gpu:2")
+    assert tasks.values("ROCR_VISIBLE_DEVICES") == "0 1"
+    assert tasks.values("CUDA_VISIBLE_DEVICES") == tasks.values("LOCAL_RANK") == "0 0"
+
+
+def test_uuids_are_kept_as_text(boot):
+    cluster = boot("-N1 --conf GresTypes=other")  # so that Slurm leaves the list to us
+    describe(cluster, 0, 1)
+    for entries, masks, warnings in [
+        (["GPU-01aa-bb", "GPU-00"], "1 0", 0),
+        (["MIG-GPU-01aa-bb/1/0", "MIG-GPU-00aa-bb/2/0"], "1 0", 0),
+        (["MIG-77aa", "MIG-88bb"], "0 1", 1),
+    ]:
+        launch = f"CUDA_VISIBLE_DEVICES={','.join(entries)} {DS}={WORDS}"
+        tasks = cluster.tasks(f"{launch} -n2")
+        assert {task["CUDA_VISIBLE_DEVICES"] for task in tasks} == {",".join(entries)}
+        assert (tasks.values("mask"), len(tasks.messages)) == (masks, warnings)
+        assert cluster.tasks(f"{launch},isolate -n2").values("CUDA_VISIBLE_DEVICES") == " ".join(
+            entries
+        )
+
+
+def test_gpus_that_cannot_be_found_are_said_once(cluster):
+    describe(cluster)
+    tasks = cluster.tasks(f"{DS}={WORDS} -N4 -n8 --gpus-per-node=2")
+    (message,) = tasks.messages
+    assert "cannot find GPU 0" in message
+    assert tasks.values("mask") == tasks.values("LOCAL_RANK") == "0 1 0 1 0 1 0 1"
+    cluster.run(f"{DS}={WORDS},bind=strict --gres=gpu:1 true", status=1)
+
+
+def test_every_core_is_on_the_other_socket(cluster):
+    describe(cluster, 1)
+    tasks = cluster.tasks(f"{DS}={WORDS} -N2 --gpus-per-node=1")
+    (message,) = tasks.messages
+    assert tasks.values("mask") == "0 0" and "near GPU 0, which are CPUs 1" in message
+    result = cluster.run(f"{DS}={WORDS},bind=strict -N2 --gpus-per-node=1 echo ran", status=1)
+    assert result.out == "" and "bind=strict" in result.messages[0]
+
+
+def test_memory_policy_is_read_back(cluster):
+    policies = [
+        cluster.tasks(f"{DS}={word}").values("policy")
+        for word in ("", "mem=bind", "mem=none", "bind=none")
+    ]
+    assert policies == ["prefer:0", "bind:0", "default", "default"]
+
+
+def test_strict_fails_when_the_kernel_disagrees(cluster):
+    Machine(packages=200, devices=gpus(1)).write(path := cluster.cwd / "node.xml")
+    path.write_text(
+        path.read_text().replace('os_index="1" local_memory', 'os_index="999" local_memory')
+    )
+    step = "-c2 --gres=gpu:1 true"
+    assert "the kernel refuses" in cluster.run(f"{DS}=topology=node.xml {step}").messages[0]
+    assert "bind=strict" in cluster.run(f"{DS}=topology=node.xml,bind=strict {step}", status=1).err
+
+
+def test_a_common_mask_is_split(cluster):
+    job = "salloc -N1 -n2"
+    assert cluster.tasks(f"{job} srun -n3 --overcommit").values("mask") == "0-1 0-1 0-1"
+    assert cluster.tasks(f"{job} {DS} -n3 --overcommit").values("mask") == "0 1 0"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "masks"),
+    [
+        ("", "--cpu-bind=map_cpu:0,1", "0 1"),
+        ("", "--cpu-bind=none", "0-1 0-1"),
+        ("SLURM_CPU_BIND=cores", "", "0 1"),
+        ("", "--distspawn=bind=none", "0 1"),
+        ("", "--hint=nomultithread", "1 0"),
+        ("", "--threads-per-core=1", "1 0"),
+        ("", "--cpu-bind=verbose", "1 0"),
+    ],
+)
+def test_only_an_explicit_binding_is_kept(cluster, before, after, masks):
+    describe(cluster, 1, 0)
+    assert (
+        cluster.tasks(f"{before} {DS}={WORDS} -N1 -n2 --gres=gpu:2 {after}").values("mask") == masks
+    )
+
+
+def test_binding_inherited_from_an_enclosing_step(cluster):
+    describe(cluster, 1, 0)
+    job, inner = "salloc -N1 -n2 --gres=gpu:2", f"{DS}={WORDS} --overlap -n2 -c1 PROBE"
+    tasks = cluster.tasks(f"{job} srun -n2 bash -c '((SLURM_PROCID)) || {inner}'")
+    assert (tasks.values("mask"), tasks.messages) == ("1 0", [])
+    tasks = cluster.tasks(f"{job} srun -n1 --exact --cpu-bind=map_cpu:0 {inner}")
+    assert any("crowded onto CPUs 0" in message for message in tasks.messages)
+
+
+def test_step_that_lost_the_jobs_cpus_per_task(cluster):
+    def warnings(step):
+        return cluster.run(f"salloc -c2 -n1 {step} true").messages
+
+    (message,) = warnings(f"{DS} --exact")
+    assert "use srun -c 2" in message
+    assert warnings(f"{DS} -c2") == warnings(f"{DS} -c1") == []
+
+
+def test_topology_of_another_machine(cluster):
+    Machine(first_cpu=8).write(cluster.cwd / "node.xml")
+    assert "topology has only 8-9" in cluster.run(f"{DS}={WORDS} true", status=1).messages[0]
+
+
+def test_nodes_gpus_follow_the_driver(boot):
+    """AMD's runtime counts in the order of the driver's nodes, which here is not PCI order."""
+    cluster = boot("-N1 --gpus 2")
+    describe(cluster, 0, 1, kind=AMD)
+    cluster.script(
+        "driver",
+        """set -e; mount -t tmpfs tmpfs /sys/class; mkdir -p /sys/class/kfd/kfd/topology/nodes/{0,1,2}
+        cd /sys/class/kfd/kfd/topology/nodes; echo simd_count 0 >0/properties
+        printf 'cpu_cores_count 0\\nsimd_count 440\\nlocation_id 512\\ndomain 0\\n' >1/properties
+        printf 'cpu_cores_count 0\\nsimd_count 440\\nlocation_id 256\\ndomain 0\\n' >2/properties""",
+    )
+    cluster.run("on-node n1 ./driver")
+    assert cluster.tasks(f"{DS}={WORDS} -n2 --gres=gpu:2").values("mask") == "1 0"

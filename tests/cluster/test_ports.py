@@ -1,0 +1,81 @@
+"""MASTER_PORT is free, and the step's own."""
+
+import sys
+
+import pytest
+
+from harness import DS
+
+# As simple programs do it: without SO_REUSEADDR.
+LISTEN = f"""#!{sys.executable}
+import os, socket, sys, time
+listener = socket.socket()
+listener.bind(("", int(sys.argv[1] if sys.argv[1:] else os.environ["MASTER_PORT"])))
+listener.listen()
+print(listener.getsockname()[1], flush=True)
+time.sleep(float(os.environ.get("HOLD", 0)))
+"""
+
+
+def occupy(cluster, port):
+    cluster.run(
+        f"HOLD=30 on-node n1 {cluster.script('listen', LISTEN)} {port} >held & "
+        "until [[ -s held ]]; do sleep 0.05; done; rm held"
+    )
+
+
+def test_program_can_listen_on_it(cluster):
+    listen = cluster.script("listen", LISTEN)
+    cluster.run(f"{DS} {listen} && on-node n1 {DS} -w n1 {listen}")
+
+
+@pytest.mark.parametrize("where", ["", "on-node n1"])
+def test_jobs_and_steps_on_one_node_share_none(boot, where):
+    cluster = boot("-N1 --conf 'PartitionName=shared Nodes=ALL OverSubscribe=FORCE:8'")
+    cluster.script("step", "echo $MASTER_PORT $DISTSPAWN_PORT >>ports; sleep 1.5")
+    cluster.script("job", f"for i in 1 2 3; do {DS} --overlap ./step & done; wait")
+    cluster.run(
+        "sbatch -p shared --array=1-3 job; "
+        f"for i in 1 2; do {where} salloc -p shared ./job & done; wait; "
+        "while [[ $(squeue -h) ]]; do sleep 0.1; done"
+    )
+    ports = (cluster.cwd / "ports").read_text().split()
+    assert len(set(ports)) == len(ports) == 30
+
+
+def test_steps_fill_a_narrow_range(cluster):
+    step = f"{DS}=ports=2000-2003 --overlap bash -c 'echo $MASTER_PORT $DISTSPAWN_PORT; sleep 1'"
+    cluster.script("job", f"{step} & {step}; wait")
+    ports = cluster.run("on-node n1 salloc -w n1 ./job").out.split()
+    assert sorted(ports) == ["2000", "2001", "2002", "2003"]
+
+
+@pytest.mark.parametrize("where", ["", "on-node n1"])
+def test_a_taken_port_is_passed_over(boot, where):
+    cluster = boot()
+    occupy(cluster, 2000)
+    occupy(cluster, 2002)
+    for _ in range(3):
+        tasks = cluster.tasks(f"{where} {DS}=ports=2000-2002 -N2")
+        assert tasks.values("MASTER_PORT") == "2001 2001"
+
+
+@pytest.mark.parametrize("where", ["", "on-node n1"])
+@pytest.mark.parametrize("words", ["port=2000", "ports=2000-2000"])
+def test_no_other_port_ends_the_whole_step(boot, where, words):
+    occupy(cluster := boot(), 2000)
+    (message,) = cluster.run(f"{where} {DS}={words} -N2 sleep 100", status=1, timeout=20).messages
+    assert "2000" in message and "n1" in message and "port=" in message
+
+
+def test_a_chosen_port_serves_step_after_step(cluster):
+    cluster.run(f"salloc -n1 bash -ec 'for i in {{1..10}}; do {DS}=port=2000 true; done'")
+
+
+def test_outside_the_ephemeral_range(boot):
+    cluster = boot()
+    setting = "sh -c 'echo {} >/proc/sys/net/ipv4/ip_local_port_range'"
+    cluster.run("on-node n1 " + setting.format("9000 65000"))
+    assert all(int(cluster.tasks(DS)[0]["MASTER_PORT"]) < 9000 for _ in range(5))
+    cluster.run("on-node n1 " + setting.format("1024 60999"))
+    assert int(cluster.tasks(f"on-node n1 {DS}")[0]["MASTER_PORT"]) > 60999

@@ -1,0 +1,138 @@
+"""What the tests share: where things are, and a handle on a private cluster."""
+
+import base64
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("DISTSPAWN_BUILD", SOURCE / "build")).resolve()
+TOOLS = Path(os.environ.get("DISTSPAWN_TOOLS", Path.home() / ".cache/distspawn"))
+PYTHON = TOOLS / "torch/bin/python"
+PRIVATE_CLUSTER = SOURCE / "contrib/private-cluster"
+PLUGIN = BUILD / "plugin/.libs/distspawn.so"
+EXAMPLES = SOURCE / "contrib/examples"
+DISTSPAWN = BUILD / "tests/programs/distspawn"
+SCENARIO = BUILD / "tests/programs/scenario"
+PROPERTIES = BUILD / "tests/programs/properties"
+
+DS = "srun --distspawn"
+
+
+def need(condition, what):
+    """Skips a test that this machine cannot run. In CI that is a failure."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def need_torch():
+    need(PYTHON.exists(), "PyTorch, which contrib/quickstart test installs")
+
+
+def ids(text):
+    """The set that a list such as 0-3,8 names."""
+    ranges = [[int(end) for end in item.split("-")] for item in text.split(",") if item]
+    return {i for ends in ranges for i in range(ends[0], ends[-1] + 1)}
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def messages(self):
+        return [line for line in self.err.splitlines() if line.startswith("distspawn: ")]
+
+    @property
+    def records(self):
+        """The JSON lines of the output, by rank."""
+        return sorted(map(json.loads, self.out.splitlines()), key=lambda record: record["rank"])
+
+
+def run(*command, status=0, timeout=60, **arguments):
+    """For programs that open no socket. The others run in a cluster."""
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=timeout, **arguments
+    )
+    assert status in (None, done.returncode), done.stdout[-3000:] + done.stderr[-3000:]
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+FAILURE = object()
+
+# One write for each task, so that the lines of different tasks cannot mingle.
+DUMP = """#!/bin/bash
+policy=$(head -n 1 /proc/self/numa_maps | cut -d' ' -f2)
+mask=$(sed -n 's/^Cpus_allowed_list:\\s*//p' /proc/self/status)
+env -0 mask="$mask" policy="$policy" | base64 -w0 >"$1/$SLURM_PROCID.$$"
+"""
+
+
+class Cluster:
+    def __init__(self, options):
+        self.cwd = Path("/")
+        self.process = subprocess.Popen(
+            [PRIVATE_CLUSTER, "--plugin", PLUGIN, *shlex.split(options)]
+            + [sys.executable, SOURCE / "tests/agent.py"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def run(self, command, status=0, timeout=60):
+        """status is the one expected: a number, FAILURE for any but 0, or None for any."""
+        request = {"command": command, "cwd": str(self.cwd), "timeout": timeout}
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        assert answer, "the cluster has gone"
+        result = Result(*json.loads(answer))
+        report = f"{command}\n{result.out[-3000:]}\n{result.err[-3000:]}"
+        assert result.status is not None, f"hung: {report}"
+        assert status in (None, result.status) or (status is FAILURE and result.status), report
+        return result
+
+    def script(self, name, text):
+        path = self.cwd / name
+        path.write_text(text if text.startswith("#!") else f"#!/bin/bash\n{text}\n")
+        path.chmod(0o755)
+        return path
+
+    def tasks(self, launch):
+        """Each task's environment, with its `mask` and memory `policy` as the kernel has them.
+
+        The probe replaces PROBE in the command, or else is put at its end.
+        """
+        folder = Path(tempfile.mkdtemp(dir=self.cwd))
+        probe = f"{self.script('dump', DUMP)} {folder}"
+        result = self.run(
+            launch.replace("PROBE", probe) if "PROBE" in launch else f"{launch} {probe}"
+        )
+        dumps = [base64.b64decode(path.read_text()).decode() for path in folder.iterdir()]
+        tasks = Tasks(dict(v.split("=", 1) for v in dump.split("\0") if v) for dump in dumps)
+        tasks.sort(key=lambda task: int(task.get("RANK") or task.get("SLURM_PROCID", 0)))
+        tasks.messages = result.messages
+        return tasks
+
+    def check_and_tidy(self):
+        states = self.run("sinfo -hN -o '%N %T %E'").out
+        self.run("scancel --me; while [[ $(squeue -h) ]]; do sleep 0.05; done")
+        assert "drain" not in states and "down" not in states, states
+
+    def close(self):
+        self.process.terminate()
+        self.process.communicate()
+
+
+class Tasks(list):
+    def values(self, name):
+        """One variable of every task, joined by spaces, with - where it is unset."""
+        return " ".join(task.get(name, "-") for task in self)

@@ -1,0 +1,90 @@
+"""Boots the host's own Slurm and our plugin in QEMU, on a kernel with two real NUMA nodes."""
+
+import glob
+import re
+import shutil
+from pathlib import Path
+
+from harness import PLUGIN, SCENARIO, TOOLS, run
+
+KERNEL = TOOLS / "vmlinuz"
+PROGRAMS = ["bash", "busybox", "munged", "slurmctld", "slurmd", "slurmstepd", "srun", "sinfo", "salloc", "setpriv"]
+
+FILES = {
+    "etc/passwd": "root:x:0:0::/:/bin/bash\nuser:x:1000:1000::/:/bin/bash\n",
+    "etc/group": "root:x:0:\nuser:x:1000:\n",
+    "etc/hosts": "127.0.0.1 localhost\n10.77.0.1 guest\n",
+    "etc/gres.conf": "Name=gpu File=/dev/nvidia[0-1]\n",
+    "etc/plugstack.conf": f"optional {PLUGIN}\n",
+    "etc/slurm.conf": """ClusterName=guest
+SlurmctldHost=guest
+StateSaveLocation=/tmp/state
+SlurmdSpoolDir=/tmp/spool
+SlurmctldPidFile=/tmp/slurmctld.pid
+SlurmdPidFile=/tmp/slurmd.pid
+SlurmctldLogFile=/tmp/slurmctld.log
+SlurmdLogFile=/tmp/slurmd.log
+MailProg=/bin/bash
+MessageTimeout=60
+ProctrackType=proctrack/cgroup
+TaskPlugin=task/cgroup,task/affinity
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
+GresTypes=gpu
+NodeName=guest Sockets=2 CoresPerSocket=2 ThreadsPerCore=1 Gres=gpu:2
+PartitionName=main Nodes=ALL Default=YES
+""",
+}
+
+
+def machine_options():
+    """CPUs 0-1 are node 0 and CPUs 2-3 are node 1. The first GPU in PCI order is on node 1."""
+    options = "-accel tcg -M q35 -nic none -nographic -no-reboot -m 1G -smp 4,sockets=2,cores=2"
+    for node, bus in ((0, 128), (1, 64)):
+        options += (
+            f" -object memory-backend-ram,id=ram{node},size=512M"
+            f" -numa node,nodeid={node},cpus={2 * node}-{2 * node + 1},memdev=ram{node}"
+            f" -device pxb-pcie,id=host{node},bus=pcie.0,bus_nr={bus},numa_node={node}"
+            f" -device pcie-root-port,id=port{node},bus=host{node},chassis={node + 1}"
+            f" -blockdev null-co,node-name=disk{node}"
+            f" -device virtio-blk-pci,drive=disk{node},bus=port{node},class=0x0302"
+        )
+    return options.split()
+
+
+def host_files():
+    programs = [shutil.which(name, path="/usr/bin:/usr/sbin:/bin:/sbin") for name in PROGRAMS]
+    slurm_plugins = [
+        path
+        for path in glob.glob("/usr/lib/*/slurm-wlm/*.so")
+        if not re.search("pmix|lua|openapi|rest_|mysql|cray|serializer_yaml|hdf5", path)
+    ]
+    binaries = [*programs, *slurm_plugins, PLUGIN, SCENARIO, *glob.glob("/lib/*/libgcc_s.so.1")]
+    libraries = re.findall(r"(/\S+) \(0x", run("ldd", *binaries, status=None).out)
+    return {Path(path) for path in [*binaries, *libraries]}
+
+
+def boot(folder, job, constrain_devices):
+    """Runs the script as root in the guest, and returns what the console showed."""
+    root = folder / "root"
+    for name in ("bin", "busybox", "dev", "etc", "proc", "sys", "tmp"):
+        (root / name).mkdir(parents=True)
+    for path in host_files():
+        (root / path.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, root / path.relative_to("/"))
+    for name in ("bash", "busybox"):
+        (root / "bin" / name).symlink_to(f"/usr/bin/{name}")
+    cgroups = f"CgroupPlugin=cgroup/v1\nConstrainDevices={'yes' if constrain_devices else 'no'}\n"
+    for name, text in (FILES | {"job": job, "etc/cgroup.conf": cgroups}).items():
+        (root / name).write_text(text)
+    shutil.copy(Path(__file__).with_name("init"), root)
+    run("sh", "-c", "chmod -R a+rX . && find . | busybox cpio -o -H newc >../initrd", cwd=root)
+    kernel = [
+        "-kernel",
+        KERNEL,
+        "-initrd",
+        folder / "initrd",
+        "-append",
+        "console=ttyS0 quiet panic=-1",
+    ]
+    return run("qemu-system-x86_64", *machine_options(), *kernel, input="", timeout=300).out

@@ -1,0 +1,92 @@
+"""Binding by the kernel's own account, with discovery, real device cgroups and root's slurmstepd."""
+
+import errno
+import json
+import platform
+import re
+import shutil
+
+import pytest
+
+from harness import PLUGIN, SCENARIO, need
+from numa import guest
+
+PAGES = f"{SCENARIO} pages"
+NODE_0, NODE_1 = 0b0011, 0b1100  # CPU masks
+
+
+def run_steps(folder, steps, constrain_devices):
+    need(platform.machine() == "x86_64" and PLUGIN.exists(), "the plugin, on x86-64")
+    need(shutil.which("qemu-system-x86_64") and guest.KERNEL.exists(), "QEMU and a kernel")
+    user = "setpriv --reuid=1000 --regid=1000 --clear-groups"
+    job = "".join(f"echo '<{n}>'; {user} {step}; echo '</{n}>'\n" for n, step in steps.items())
+    console = guest.boot(
+        folder, "echo secret >/private; chmod 600 /private\n" + job, constrain_devices
+    )
+    outputs = dict(re.findall(r"<(\w+)>(.*?)</\1>", console, re.DOTALL))
+    assert outputs.keys() == steps.keys(), console
+    return outputs
+
+
+def ranks(output):
+    return sorted(map(json.loads, re.findall("{.*}", output)), key=lambda rank: rank["rank"])
+
+
+def places(output):
+    return [(rank["mask"], rank["page_nodes"]) for rank in ranks(output)]
+
+
+@pytest.fixture(scope="module")
+def open_node(tmp_path_factory):
+    steps = {
+        "near": f"srun --distspawn -n2 -c2 --gres=gpu:2 {PAGES}",
+        "strict": f"srun --distspawn=bind=strict,mem=bind -c4 --gres=gpu:2 {PAGES}",
+        "node": f"srun --distspawn=node,bind=strict -c4 --gres=gpu:2 {PAGES}",
+        "private": "srun --distspawn=topology=/private true",
+    }
+    return run_steps(tmp_path_factory.mktemp("open"), steps, constrain_devices=False)
+
+
+@pytest.fixture(scope="module")
+def constrained_node(tmp_path_factory):
+    steps = {
+        "per_node": f"srun --distspawn -n2 -c2 --gpus-per-node=2 {PAGES}",
+        "per_task": f"srun --distspawn -n2 -c2 --gpus-per-task=1 {PAGES}",
+        "ordinals": "srun --distspawn -n2 --gpus-per-task=1 bash -c 'echo =$LOCAL_RANK/$CUDA_VISIBLE_DEVICES='",
+        "first_minor": f"srun --distspawn=bind=strict -c4 --gres=gpu:1 {PAGES}",
+    }
+    return run_steps(tmp_path_factory.mktemp("constrained"), steps, constrain_devices=True)
+
+
+def test_cpus_and_pages_are_on_the_gpus_node(open_node):
+    assert places(open_node["near"]) == [(NODE_1, 0b10), (NODE_0, 0b01)]
+    assert places(open_node["strict"]) == [(NODE_1, 0b10)]
+    assert ranks(open_node["node"])[0]["mask"] == NODE_0 | NODE_1
+    assert "distspawn:" not in open_node["near"]
+
+
+def test_shared_memory_is_on_its_writers_node(open_node):
+    assert [rank["shared_pages"] for rank in ranks(open_node["near"])] == [[1, 0], [1, 0]]
+
+
+def test_a_program_can_check_its_binding(open_node):
+    for rank in ranks(open_node["near"]):
+        checks = rank["binding"], rank["after_straying"], rank["without_policy"]
+        assert checks == (0, -errno.EXDEV, -errno.EXDEV)
+
+
+def test_a_users_file_is_not_opened_as_root(open_node):
+    assert "cannot open topology /private: Permission denied" in open_node["private"]
+
+
+def test_renumbered_gpus_are_found_by_their_device_files(constrained_node):
+    assert places(constrained_node["per_node"]) == [(NODE_1, 0b10), (NODE_0, 0b01)]
+    # Slurm's first GPU is /dev/nvidia0, which is the second in PCI order.
+    assert places(constrained_node["per_task"]) == [(NODE_0, 0b01), (NODE_1, 0b10)]
+    assert places(constrained_node["first_minor"]) == [(NODE_0, 0b01)]
+
+
+def test_confined_tasks_get_a_usable_device_and_one_warning(constrained_node):
+    assert constrained_node["ordinals"].count("=0/0=") == 2
+    assert constrained_node["ordinals"].count("--gpus-per-node, or --gres-flags") == 1
+    assert "distspawn:" not in constrained_node["per_node"]

@@ -1,0 +1,97 @@
+/*
+ * The vector kernel against the portable one, and that against the reference. It needs no library,
+ * so that it can be built for another CPU. Prints whether this CPU has the vector kernel.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "../programs/reference.h"
+#include "reduce/fold.h"
+
+enum { COUNT_MAX = 300, SOURCES_MAX = 5, ROOM = COUNT_MAX * 8 + 128 };
+
+static void require(bool condition, const char *what, unsigned long long detail)
+{
+    if (!condition) {
+        fprintf(stderr, "%s: %#llx\n", what, detail);
+        exit(1);
+    }
+}
+
+static void convert(void *out, const void *in, enum distspawn_type from, enum distspawn_type to)
+{
+    fold_portable(&(struct fold){out, &in, 1, .count = 1, .from = from, .to = to}, 0, 1);
+}
+
+/* Every 16-bit value, and the floats at and around each point where rounding turns. */
+static void check_conversions(enum distspawn_type type)
+{
+    for (unsigned bits = 0; bits <= UINT16_MAX; bits++) {
+        double exact = decode_half(bits, type), next = decode_half(bits + 1, type);
+        uint16_t half = bits;
+        float wide;
+
+        convert(&wide, &half, type, DISTSPAWN_F32);
+        require(wide == exact || (isnan(wide) && isnan(exact)), "widened wrongly", bits);
+        if (isinf(next)) /* as if the exponents went on */
+            next = 2 * exact - decode_half(bits - 1, type);
+
+        float middle = (float)((exact + next) / 2);
+        float trials[] = {wide, middle, nextafterf(middle, 0), nextafterf(middle, middle * 2),
+                          wide * 3};
+        for (int i = 0; i < 5; i++) {
+            convert(&half, &trials[i], DISTSPAWN_F32, type);
+            require(half == encode_half(trials[i], type), "rounded wrongly", bits);
+        }
+    }
+}
+
+/* Random bits, with many zeros, infinities and NaNs of every width among them. */
+static void fill(unsigned char *bytes, uint64_t *state)
+{
+    static const unsigned char edges[] = {0x00, 0x00, 0x00, 0x7c, 0x7f, 0x80, 0xf0, 0xff};
+
+    for (int i = 0; i < ROOM; i++)
+        bytes[i] = draw(state, 2) ? draw(state, 256) : edges[draw(state, sizeof edges)];
+}
+
+static void compare_kernels(uint64_t seed)
+{
+    static unsigned char inputs[SOURCES_MAX][ROOM], portable[ROOM], vector[ROOM];
+    const void *sources[SOURCES_MAX];
+    uint64_t state = seed;
+    struct fold job = {.sources = sources};
+
+    job.source_count = 1 + (int)draw(&state, SOURCES_MAX);
+    job.skip = draw(&state, 4);
+    job.count = draw(&state, COUNT_MAX);
+    job.from = job.to = draw(&state, DISTSPAWN_I64 + 1);
+    job.op = draw(&state, DISTSPAWN_MAX + 1);
+    job.divisor = is_integer(job.from) ? 1 : draw(&state, 8);
+    job.bypass_cache = draw(&state, 2);
+    if (size_of(job.from) == 2 && draw(&state, 3))
+        *(draw(&state, 2) ? &job.from : &job.to) = DISTSPAWN_F32;
+    for (int s = 0; s < job.source_count; s++) {
+        fill(inputs[s], &state);
+        sources[s] = inputs[s] + draw(&state, 32);
+    }
+
+    size_t offset = draw(&state, 2) ? draw(&state, 64) : 8 * draw(&state, 8);
+    fill(portable, &state);
+    memcpy(vector, portable, ROOM);
+    job.out = portable + offset;
+    fold_portable(&job, 0, job.count);
+    job.out = vector + offset;
+    fold(&job);
+    require(memcmp(portable, vector, ROOM) == 0, "the kernels differ for seed", seed);
+}
+
+int main(void)
+{
+    check_conversions(DISTSPAWN_F16);
+    check_conversions(DISTSPAWN_BF16);
+    for (uint64_t seed = 0; seed < 5000; seed++)
+        compare_kernels(seed);
+    puts(fold_vector_is_usable() ? "vector" : "portable");
+    return 0;
+}

@@ -1,0 +1,100 @@
+#include "unit.h"
+
+#include <errno.h>
+
+#include "base/idset.h"
+#include "launch/options.h"
+
+static struct options parsed(const char *words)
+{
+    struct options options = {0};
+
+    assert_int_equal(options_add(&options, words), 0);
+    return options;
+}
+
+TEST(spaces_case_and_empty_words_do_not_matter)
+{
+    struct options options = parsed(" ,DDP2,, Bind = STRICT\tiface=Ib0 , topology= /A b.xml ,\r\n");
+
+    assert_true(options.node_mode);
+    assert_int_equal(options.bind, BIND_STRICT);
+    assert_string_equal(options.iface, "Ib0");
+    assert_string_equal(options.topology, "/A b.xml");
+}
+
+TEST(the_later_word_wins)
+{
+    assert_false(parsed("node,gpu").node_mode);
+    assert_false(parsed("share,no-share").share);
+    assert_true(parsed("no-share,share").share);
+    assert_false(parsed("off,node").off);
+    assert_int_equal(parsed("port=2000,ports=3000-3009").port, 0);
+    assert_int_equal(parsed("ports=3000-3009,port=2000").port, 2000);
+    assert_string_equal(parsed("iface=ib0,no-iface").iface, "");
+}
+
+TEST(a_space_ends_a_site_path)
+{
+    struct options options = {0};
+
+    assert_int_equal(options_add_site(&options, 2, (char *[]){"topology=/a.xml", "share,mem=bind"}),
+                     0);
+    assert_string_equal(options.topology, "/a.xml");
+    assert_true(options.share);
+    assert_int_equal(options.mem, MEM_BIND);
+}
+
+TEST(mistakes_are_named)
+{
+    static const char *const cases[][2] = {
+        {"isolte", "unknown word 'isolte'; did you mean 'isolate'"},
+        {"keep_going", "did you mean 'keep-going'"},
+        {"no-shar", "did you mean 'no-share'"},
+        {"strict", "did you mean 'bind=strict'"},
+        {"bnd=near", "did you mean 'bind='"},
+        {"bind=far", "'bind=far': it takes near, strict or none"},
+        {"bind", "'bind' needs a value"},
+        {"addr=", "'addr' needs a value"},
+        {"share=1", "'share' takes no value"},
+        {"port=80", "port=80"},
+        {"port=65536", "port=65536"},
+        {"port=4294969296", "port=4294969296"},
+        {"port=2000x", "port=2000x"},
+        {"ports=3000-2000", "ports=3000-2000"},
+        {"iface=../../etc", "iface=../../etc"},
+        {"iface=sixteen-letters-", "iface=sixteen-letters-"},
+        {"addr=n1:29500", "without a port"},
+    };
+    static char endless[WORDS_MAX + 1];
+
+    for (int i = 0; i < LENGTH(cases); i++)
+        assert_refused(options_add(&(struct options){0}, cases[i][0]), EINVAL, cases[i][1]);
+    memset(endless, ',', WORDS_MAX);
+    assert_refused(options_add(&(struct options){0}, endless), E2BIG, "longer than");
+}
+
+TEST(the_longest_id_list_survives_a_round_trip)
+{
+    struct idset set = {0}, again;
+
+    for (int id = 0; id < IDSET_LIMIT; id++)
+        if (id % 3 != 2)
+            idset_add(&set, id);
+    assert_true(idset_parse(&again, IDSET_TEXT(&set)));
+    assert_true(idset_equal(&set, &again));
+    assert_false(idset_parse(&again, "4096"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(spaces_case_and_empty_words_do_not_matter),
+        cmocka_unit_test(the_later_word_wins),
+        cmocka_unit_test(a_space_ends_a_site_path),
+        cmocka_unit_test(mistakes_are_named),
+        cmocka_unit_test(the_longest_id_list_survives_a_round_trip),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,37 @@
+"""Runs the unit tests that are written in C."""
+
+import platform
+import shutil
+
+import pytest
+
+from harness import BUILD, PROPERTIES, SOURCE, need, run
+
+
+@pytest.mark.parametrize("name", ["options", "shares", "place", "alone"])
+def test_unit(name):
+    need((BUILD / "tests/unit" / name).exists(), "cmocka")
+    assert "PASSED" in run(BUILD / "tests/unit" / name).err
+
+
+def test_collectives_alone():
+    assert run(PROPERTIES, 1, 100, 17).out
+
+
+def test_kernels_on_this_cpu():
+    assert run(BUILD / "tests/unit/kernels").out in ("vector\n", "portable\n")
+
+
+@pytest.mark.parametrize(("cpu", "kernel"), [("Nehalem", "portable"), ("Haswell", "vector")])
+def test_kernel_is_chosen_at_run_time(cpu, kernel):
+    need(platform.machine() == "x86_64" and shutil.which("qemu-x86_64"), "qemu-user on x86-64")
+    assert run("qemu-x86_64", "-cpu", cpu, BUILD / "tests/unit/kernels").out == f"{kernel}\n"
+
+
+def test_neon_kernel_under_emulation(tmp_path):
+    compiler = shutil.which("aarch64-linux-gnu-gcc")
+    need(compiler and shutil.which("qemu-aarch64"), "gcc-aarch64-linux-gnu and qemu-user")
+    sources = ["tests/unit/kernels.c", "lib/reduce/fold.c", "lib/reduce/fold_vector.c"]
+    flags = ["-O2", "-Wall", "-Werror", "-static", "-Iinclude", "-Ilib"]
+    run(compiler, *flags, *sources, "-lm", "-o", tmp_path / "kernels", cwd=SOURCE)
+    assert run("qemu-aarch64", tmp_path / "kernels").out == "vector\n"

@@ -184,10 +184,11 @@ def crowded(repeats):
     pin = """sh -c 'exec taskset -c $((${SLURM_PROCID:-$PMI_RANK} % 2)) "$0" "$@"'"""
     # Without the heavy yield, this MPICH keeps its core for a whole time slice.
     polite = "env MPIR_CVAR_POLLS_BEFORE_YIELD=1 MPIR_CVAR_POSIX_POLL_FREQUENCY=1"
+    yielding = "OMPI_MCA_mpi_yield_when_idle=1"
     mpich = f"{MPICH}/mpiexec -launcher fork -n 4 {pin} {SCRATCH}/mpich"
     contestants = {
         "distspawn": f"srun --mpi=pmix {step} {pin} {OURS}",
-        "Open MPI, yielding": f"env OMPI_MCA_mpi_yield_when_idle=1 srun --mpi=pmix {step} {pin} {OPEN_MPI}",
+        "Open MPI, yielding": f"env {yielding} srun --mpi=pmix {step} {pin} {OPEN_MPI}",
         "MPICH, yielding": f"{polite} MPIR_CVAR_ENABLE_HEAVY_YIELD=1 {mpich}",
         "Gloo": f"srun --distspawn {step} {pin} {GLOO}",
     }

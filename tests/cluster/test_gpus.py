@@ -195,10 +195,11 @@ def test_nodes_gpus_follow_the_driver(boot):
     describe(cluster, 0, 1, kind=AMD)
     cluster.script(
         "driver",
-        """set -e; mount -t tmpfs tmpfs /sys/class; mkdir -p /sys/class/kfd/kfd/topology/nodes/{0,1,2}
+        """set -e; mount -t tmpfs tmpfs /sys/class
+        mkdir -p /sys/class/kfd/kfd/topology/nodes/{0,1,2}
         cd /sys/class/kfd/kfd/topology/nodes; echo simd_count 0 >0/properties
         printf 'cpu_cores_count 0\\nsimd_count 440\\nlocation_id 512\\ndomain 0\\n' >1/properties
-        printf 'cpu_cores_count 0\\nsimd_count 440\\nlocation_id 256\\ndomain 0\\n' >2/properties""",
+        printf 'simd_count 440\\nlocation_id 256\\ndomain 0\\n' >2/properties""",
     )
     cluster.run("on-node n1 ./driver")
     assert cluster.tasks(f"{DS}={WORDS} -n2 --gres=gpu:2").values("mask") == "1 0"

@@ -8,7 +8,8 @@ from pathlib import Path
 from harness import PLUGIN, SCENARIO, TOOLS, run
 
 KERNEL = TOOLS / "vmlinuz"
-PROGRAMS = ["bash", "busybox", "munged", "slurmctld", "slurmd", "slurmstepd", "srun", "sinfo", "salloc", "setpriv"]
+PROGRAMS = ["bash", "busybox", "munged", "setpriv"]
+PROGRAMS += ["slurmctld", "slurmd", "slurmstepd", "srun", "sinfo", "salloc"]
 
 FILES = {
     "etc/passwd": "root:x:0:0::/:/bin/bash\nuser:x:1000:1000::/:/bin/bash\n",

@@ -1,4 +1,4 @@
-"""Binding by the kernel's own account, with discovery, real device cgroups and root's slurmstepd."""
+"""Binding by the kernel's own account, with discovery, device cgroups and root's slurmstepd."""
 
 import errno
 import json
@@ -52,7 +52,8 @@ def constrained_node(tmp_path_factory):
     steps = {
         "per_node": f"srun --distspawn -n2 -c2 --gpus-per-node=2 {PAGES}",
         "per_task": f"srun --distspawn -n2 -c2 --gpus-per-task=1 {PAGES}",
-        "ordinals": "srun --distspawn -n2 --gpus-per-task=1 bash -c 'echo =$LOCAL_RANK/$CUDA_VISIBLE_DEVICES='",
+        "ordinals": "srun --distspawn -n2 --gpus-per-task=1 "
+        "bash -c 'echo =$LOCAL_RANK/$CUDA_VISIBLE_DEVICES='",
         "first_minor": f"srun --distspawn=bind=strict -c4 --gres=gpu:1 {PAGES}",
     }
     return run_steps(tmp_path_factory.mktemp("constrained"), steps, constrain_devices=True)

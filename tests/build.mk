@@ -1,5 +1,5 @@
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/tests/, \
-	*.py */*.py */*/*.py *.ini *.txt debian-root numa/init gpu/run)))
+	*.py */*.py */*/*.py */*.c */*/*.h *.ini *.txt debian-root numa/init gpu/run)))
 
 test_environment = DISTSPAWN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1
 
@@ -12,6 +12,9 @@ check-local: test-programs
 		cd $(srcdir)/tests && $(test_environment) exec $$python -m pytest $(PYTEST_FLAGS); \
 	done; \
 	echo 'The tests need pytest; install python3-pytest, or run contrib/quickstart test' >&2; exit 1
+
+check-gpu:
+	$(srcdir)/tests/gpu/run
 
 bench: test-programs
 	$(test_environment) $(srcdir)/contrib/private-cluster -N4 --gpus 2 \
@@ -31,6 +34,10 @@ tests_programs_scenario_LDADD = lib/libdistspawn.la lib/liblaunch.la
 tests_programs_scenario_LDFLAGS = $(uninstalled)
 tests_unit_kernels_LDADD = lib/libjob.la -lm
 
+check_PROGRAMS += tests/programs/spawner
+tests_programs_spawner_LDADD = lib/libdistspawn.la
+tests_programs_spawner_LDFLAGS = $(uninstalled)
+
 check_PROGRAMS += tests/programs/properties_sanitized
 tests_programs_properties_sanitized_SOURCES = tests/programs/properties.c \
 	$(lib_libjob_la_SOURCES) $(lib_libspawn_la_SOURCES) $(lib_liblaunch_la_SOURCES)
@@ -47,6 +54,16 @@ if WITH_NCCL
 check_PROGRAMS += tests/programs/nccl_id
 tests_programs_nccl_id_LDADD = lib/libdistspawn-nccl.la lib/libdistspawn.la
 tests_programs_nccl_id_LDFLAGS = $(uninstalled)
+
+check_PROGRAMS += tests/gpu/assertions
+tests_gpu_assertions_SOURCES = tests/gpu/assertions.c tests/gpu/gpus.h
+tests_gpu_assertions_LDADD = lib/libdistspawn-nccl.la lib/libdistspawn.la $(NCCL_LIBS) -lm
+tests_gpu_assertions_LDFLAGS = $(uninstalled)
+
+check_LTLIBRARIES += tests/gpu/gpu_double.la
+tests_gpu_gpu_double_la_SOURCES = tests/gpu/double.h tests/gpu/double_cuda.c tests/gpu/double_nccl.c
+tests_gpu_gpu_double_la_LIBADD = -lm
+tests_gpu_gpu_double_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 endif
 
 if WITH_CMOCKA

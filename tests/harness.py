@@ -22,8 +22,12 @@ EXAMPLES = SOURCE / "contrib/examples"
 DISTSPAWN = BUILD / "tests/programs/distspawn"
 SCENARIO = BUILD / "tests/programs/scenario"
 PROPERTIES = BUILD / "tests/programs/properties"
+GPU_DOUBLE_LIBRARY = BUILD / "tests/gpu/.libs/gpu_double.so"
 
+GPU_DOUBLE = f"env LD_PRELOAD={GPU_DOUBLE_LIBRARY}"
 DS = "srun --distspawn"
+RUN = f"{DISTSPAWN} run"
+TORCHRUN = f"{PYTHON} -m torch.distributed.run"
 
 
 def need(condition, what):
@@ -100,6 +104,14 @@ class Cluster:
         assert status in (None, result.status) or (status is FAILURE and result.status), report
         return result
 
+    def together(self, *commands, timeout=60):
+        """Runs the commands side by side. The status is the list of theirs."""
+        starts = "".join(f"{{ {command}; }} & pids+=($!); " for command in commands)
+        waits = 'for pid in "${pids[@]}"; do wait $pid; echo $?; done >statuses'
+        result = self.run(starts + waits, timeout=timeout)
+        result.status = list(map(int, (self.cwd / "statuses").read_text().split()))
+        return result
+
     def script(self, name, text):
         path = self.cwd / name
         path.write_text(text if text.startswith("#!") else f"#!/bin/bash\n{text}\n")
@@ -121,6 +133,10 @@ class Cluster:
         tasks.sort(key=lambda task: int(task.get("RANK") or task.get("SLURM_PROCID", 0)))
         tasks.messages = result.messages
         return tasks
+
+    def expect_gone(self, name):
+        """Waits until no process in the cluster has this name."""
+        self.run(f"while pgrep -r R,S,D,T -x {name}; do sleep 0.1; done", timeout=20)
 
     def check_and_tidy(self):
         states = self.run("sinfo -hN -o '%N %T %E'").out

@@ -135,6 +135,19 @@ static void export_resources(struct writer *writer, const struct launch *launch)
     }
 }
 
+/* JAX would derive a port of its own, and take the one device that SLURM_LOCALID numbers. */
+static void export_for_jax(struct writer *writer, const struct launch *launch)
+{
+    char ordinals[ORDINALS_MAX], address[HOST_MAX + 16];
+    bool is_ipv6 = strchr(launch->master, ':');
+
+    text_format(address, sizeof address, is_ipv6 ? "[%s]:%d" : "%s:%d", launch->master,
+                launch->ports[PORT_MASTER]);
+    set(writer, "JAX_COORDINATOR_ADDRESS", address);
+    if (launch->placement->gpu_count > 0)
+        set(writer, "JAX_LOCAL_DEVICE_IDS", format_ordinals(ordinals, launch));
+}
+
 int export_task(const struct launch *launch, const struct env *env)
 {
     struct writer writer = {env, 0};
@@ -142,6 +155,7 @@ int export_task(const struct launch *launch, const struct env *env)
     export_ranks(&writer, launch);
     export_network(&writer, launch);
     export_resources(&writer, launch);
+    export_for_jax(&writer, launch);
     return writer.rc;
 }
 

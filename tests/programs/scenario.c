@@ -108,6 +108,24 @@ static int lose(char **arguments)
     return rc;
 }
 
+static void interrupt_job(int signal)
+{
+    (void)signal;
+    distspawn_interrupt(ds);
+}
+
+/* interrupt RANK: that rank is interrupted while all wait for the last, who is busy. */
+static int interrupt(char **arguments)
+{
+    EXPECT(checked_sum(WORLD, 1) == 0);
+    signal(SIGALRM, interrupt_job);
+    if (rank == number(arguments[0]))
+        alarm(1);
+    if (rank == size - 1)
+        sleep(2);
+    return checked_sum(WORLD, 1);
+}
+
 /* loop ROUNDS: sums of every size, for a fault to strike. */
 static int loop(char **arguments)
 {
@@ -225,8 +243,15 @@ int main(int argc, char **argv)
         const char *name;
         int (*play)(char **arguments);
     } scenarios[] = {
-        {"who", who},   {"again", again},       {"disagree", disagree},   {"lose", lose},
-        {"loop", loop}, {"wait", wait_for_one}, {"footprint", footprint}, {"pages", pages},
+        {"who", who},
+        {"again", again},
+        {"disagree", disagree},
+        {"lose", lose},
+        {"loop", loop},
+        {"wait", wait_for_one},
+        {"footprint", footprint},
+        {"pages", pages},
+        {"interrupt", interrupt},
     };
     int chosen = 0, rc = distspawn_init(&ds, getenv("INIT"));
 

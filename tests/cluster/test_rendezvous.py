@@ -1,0 +1,153 @@
+"""Finding the other ranks, under every launcher, and losing them."""
+
+import errno
+import sys
+
+import pytest
+
+from harness import DS, EXAMPLES, PYTHON, RUN, SCENARIO, TORCHRUN, need_torch, run
+
+PMIX = "srun --mpi=pmix"
+PER_NODE = "srun --mpi=pmix -w n1,n2 -N2 --ntasks-per-node=1 -c2"
+LAUNCHERS = {
+    "plugin": f"{DS} -N2 -n3",
+    "plugin and pmix": f"{DS} --mpi=pmix -N2 -n4",
+    "run": f"{RUN} -n2",
+    "srun run": f"{PER_NODE} {RUN} -n2",
+    "torchrun": f"{TORCHRUN} --nproc-per-node 2 --no-python",
+    "srun torchrun": f"{PER_NODE} --distspawn=node {TORCHRUN} --nnodes 2 --nproc-per-node 2"
+    " --rdzv-backend c10d --rdzv-endpoint n1:29400 --no-python",
+}
+SIZES = dict(zip(LAUNCHERS, [3, 4, 2, 4, 2, 4]))
+
+SAME_WEIGHTS = """
+import sys, torch, ddp
+model, inputs, targets = ddp.make_problem()
+start = model[0].weight.clone()
+ddp.train(model, inputs, targets)
+assert not torch.allclose(start, model[0].weight, atol=1e-3)
+torch.testing.assert_close(torch.load(sys.argv[1]), model.state_dict())
+"""
+
+# Opens many connections of each bad kind, and keeps them open.
+STRANGERS = """
+import os, socket, sys, time
+held = []
+while len(held) < 300:
+    try:
+        held.append(socket.create_connection(("n1", int(sys.argv[1]))))
+        held[-1].send([b"", b"G", os.urandom(5000)][len(held) % 3])
+    except OSError:
+        time.sleep(0.01)
+open("crowded", "w").close()
+while not os.path.exists("over"):
+    time.sleep(0.05)
+"""
+
+
+def by_hand(rank, size=2, **variables):
+    variables = {
+        "RANK": rank,
+        "LOCAL_RANK": 0,
+        "WORLD_SIZE": size,
+        "MASTER_ADDR": "n1",
+        "MASTER_PORT": 29600,
+        **variables,
+    }
+    settings = " ".join(f"{name}={value}" for name, value in variables.items())
+    return f"on-node n{rank + 1} env {settings} {SCENARIO} who"
+
+
+@pytest.mark.parametrize("name", LAUNCHERS)
+def test_one_c_binary_runs_anywhere(cluster, name):
+    if "torchrun" in name:
+        need_torch()
+    ranks = cluster.run(f"{LAUNCHERS[name]} {SCENARIO} again").records
+    assert [(r["rank"], r["rc"], r["size"]) for r in ranks] == [
+        (r, 0, SIZES[name]) for r in range(SIZES[name])
+    ]
+
+
+@pytest.mark.parametrize("name", LAUNCHERS)
+def test_one_ddp_script_gets_the_weights_of_one_process(cluster, name):
+    need_torch()
+    result = cluster.run(f"{LAUNCHERS[name]} {PYTHON} {EXAMPLES}/ddp.py weights", timeout=120)
+    assert f"trained on {SIZES[name]} ranks" in result.out
+    run(PYTHON, "-c", SAME_WEIGHTS, cluster.cwd / "weights", cwd=EXAMPLES)
+
+
+@pytest.mark.parametrize("launcher", ["srun", PMIX, DS])
+def test_file(cluster, launcher):
+    ranks = cluster.run(
+        f"INIT=rendezvous=file://$PWD/meet {launcher} -N2 -n3 {SCENARIO} again"
+    ).records
+    assert [rank["rc"] for rank in ranks] == [0] * 3
+    assert not list(cluster.cwd.glob("meet*"))
+
+
+def test_stale_file(cluster):
+    init = "rendezvous=file://$PWD/meet"
+    crash = "until [[ -s meet ]]; do sleep 0.02; done; pkill -9 -x scenario"
+    cluster.together(by_hand(0, INIT=init), crash)
+    assert (cluster.cwd / "meet").exists()
+    later = cluster.together(by_hand(1, INIT=init), "sleep 1; " + by_hand(0, INIT=init))
+    assert [rank["rc"] for rank in later.records] == [0, 0]
+
+
+def test_strangers_neither_join_nor_stall(cluster):
+    strangers = cluster.script("strangers", f"#!{sys.executable}{STRANGERS}")
+    impostor = by_hand(1, DISTSPAWN_SECRET="guess", INIT="timeout=3")
+    result = cluster.together(
+        by_hand(0, DISTSPAWN_SECRET="right", INIT="timeout=20"),
+        f"{strangers} 29601",
+        f"until [[ -e crowded ]]; do sleep 0.02; done; {impostor}; "
+        + by_hand(1, DISTSPAWN_SECRET="right", INIT="timeout=3")
+        + "; touch over",
+    )
+    refused, *ranks = result.records
+    assert "DISTSPAWN_SECRET" in refused["error"]
+    assert [rank["rc"] for rank in ranks] == [0, 0]
+
+
+def test_a_rank_that_never_arrives_is_named(cluster):
+    ranks = cluster.together(*(by_hand(rank, 3, INIT="timeout=1") for rank in (0, 2))).records
+    assert [(r["rc"], "rank 1" in r["error"]) for r in ranks] == [(-errno.ETIMEDOUT, True)] * 2
+
+
+def test_a_rank_that_never_arrives_under_pmix(cluster):
+    job = cluster.script("job", f"((SLURM_PROCID == 2)) && exec sleep 4; exec {SCENARIO} who")
+    ranks = cluster.run(f"INIT=timeout=1 {PMIX} -N2 -n3 {job}").records
+    assert [rank["rc"] for rank in ranks] == [-errno.ETIMEDOUT] * 2
+
+
+def test_a_pmix_world_that_is_not_slurms(cluster):
+    # As with a PMIx client that cannot talk to the server: each process is then a world of its own.
+    job = cluster.script("job", f"unset ${{!PMIX_SERVER*}}; exec {SCENARIO} who")
+    ranks = cluster.run(f"{PMIX} -N2 -n2 {job}").records
+    assert [rank["rc"] < 0 and "PMIx" in rank["error"] for rank in ranks] == [True, True]
+
+
+@pytest.mark.parametrize("launcher", [f"{DS}=keep-going", PMIX])
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("victim", [0, 3, 4])
+def test_a_death_is_an_error_on_every_survivor(cluster, launcher, victim, when):
+    command = f"{launcher} -N3 -n5 {SCENARIO} lose dies {victim} {when}"
+    ranks = cluster.run(command, status=137, timeout=30).records
+    assert [rank["rc"] for rank in ranks] == [-errno.ECONNRESET] * 4
+    assert all(f"rank {victim}" in rank["error"] for rank in ranks)
+
+
+@pytest.mark.parametrize(
+    ("how", "code"), [("stalls", errno.ETIMEDOUT), ("leaves", errno.ECONNRESET)]
+)
+@pytest.mark.parametrize("victim", [2, 3])
+def test_a_rank_that_stays_away_is_named(cluster, how, code, victim):
+    ranks = cluster.run(f"INIT=timeout=2 {DS} -N2 -n4 {SCENARIO} lose {how} {victim} after").records
+    del ranks[victim]
+    assert [(r["rc"], f"rank {victim}" in r["error"]) for r in ranks] == [(-code, True)] * 3
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_interrupt(cluster, rank):
+    ranks = cluster.run(f"{DS} -N2 -n4 {SCENARIO} interrupt {rank}").records
+    assert [rank["rc"] for rank in ranks] == [-errno.EINTR] * 4

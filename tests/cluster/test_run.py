@@ -1,0 +1,193 @@
+"""distspawn run, and spawn from C."""
+
+import errno
+import signal
+
+import pytest
+
+from harness import BUILD, DS, FAILURE, RUN, SCENARIO, ids
+
+SPAWNER = BUILD / "tests/programs/spawner"
+MACHINES = "--nnodes 2 --master n1:29500 --node-rank"
+PER_NODE = "srun -N2 --ntasks-per-node=1 -c2"
+
+# Rank $1 exits with 7 once all $2 are up. The others wait, in a child, and both ignore TERM.
+STUBBORN = """
+trap '' TERM
+cp -n /bin/sleep "idler$RANK" && mv "idler$RANK" idler
+touch "up$RANK"
+if [[ $RANK == $1 ]]; then
+    until [[ $(ls up* | wc -l) == $2 ]]; do sleep 0.02; done
+    exit 7
+fi
+setsid ./idler 600 & wait
+"""
+
+
+def until_up(count):
+    return f"until [[ $(ls up* 2>/dev/null | wc -l) == {count} ]]; do sleep 0.02; done"
+
+
+def test_same_variables_and_placement_as_the_plugin(cluster):
+    ours = cluster.tasks(f"CUDA_VISIBLE_DEVICES=0,1 {RUN}")
+    theirs = cluster.tasks(f"{DS} -N1 -n2 --gpus=2")
+    names = [name for name in theirs[0] if name.startswith("DISTSPAWN_") or "RANK" in name]
+    for name in {*names, "WORLD_SIZE", "OMP_NUM_THREADS", "policy"} - {
+        "DISTSPAWN_LAUNCHER",
+        "DISTSPAWN_PORT",
+        "DISTSPAWN_SECRET",
+        "DISTSPAWN_CPUS",
+    }:
+        assert ours.values(name) == theirs.values(name), name
+    assert ours.values("mask") == ours.values("DISTSPAWN_CPUS")
+    assert not ids(ours[0]["mask"]) & ids(ours[1]["mask"])
+
+
+@pytest.mark.parametrize(
+    ("visible", "options", "local_ranks", "lists"),
+    [
+        ("", "", "0", ""),
+        ("", "-n 3", "0 1 2", ""),
+        ("4,5,6", "--gpus 0,2", "0 1", "4,6"),
+        ("4,5", "-n3 -o share", "0 1 0", "4,5"),
+        ("4,5", "-o ddp2", "0", "4,5"),
+    ],
+)
+def test_workers_follow_the_gpus(cluster, visible, options, local_ranks, lists):
+    tasks = cluster.tasks(f"CUDA_VISIBLE_DEVICES={visible} {RUN} {options}")
+    assert tasks.values("LOCAL_RANK") == local_ranks
+    assert {task["CUDA_VISIBLE_DEVICES"] for task in tasks} == {lists}
+
+
+@pytest.mark.parametrize("plugin", ["", "--distspawn=node"])
+def test_under_srun_nodes_may_differ(boot, plugin):
+    cluster = boot("--gpus 3,1" + ("" if plugin else " --plugin none"))
+    launch = f"srun {plugin} -N2 --ntasks-per-node=1 --gpus=4 --mpi=pmix {RUN}"
+    tasks = cluster.tasks(launch)
+    assert tasks.values("LOCAL_WORLD_SIZE") == "3 3 3 1"
+    assert tasks.values("NODE_RANK") == "0 0 0 1"
+    assert tasks.values("MASTER_ADDR") == "n1 n1 n1 n1"
+    ranks = cluster.run(f"{launch} {SCENARIO} who").records
+    assert [(rank["rc"], rank["size"]) for rank in ranks] == [(0, 4)] * 4
+
+
+def test_across_machines_whichever_starts_first(cluster):
+    result = cluster.together(
+        f"sleep 0.5; on-node n1 {RUN} -n1 {MACHINES} 0 {SCENARIO} who",
+        f"on-node n2 {RUN} -n2 {MACHINES} 1 {SCENARIO} who",
+    )
+    assert [(r["rc"], r["neighbours"]) for r in result.records] == [
+        (0, [0]),
+        (0, [1, 2]),
+        (0, [1, 2]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("", "--nnodes 3", "--nnodes 3"),
+        ("", "-o need-gpu", "need-gpu"),
+        ("-o iface=nothing", "", "nothing"),
+    ],
+)
+def test_one_machines_mistake_is_told_on_both(cluster, first, second, message):
+    result = cluster.together(
+        f"on-node n1 {RUN} {MACHINES} 0 {first} true",
+        f"on-node n2 {RUN} {MACHINES} 1 {second} true",
+    )
+    assert result.status == [1, 1]
+    assert [message in line for line in result.messages] == [True, True]
+
+
+@pytest.mark.parametrize(("node", "missing"), [(0, 1), (1, 0)])
+def test_a_machine_that_never_arrives(cluster, node, missing):
+    result = cluster.run(f"on-node n{node + 1} {RUN} --timeout 1 {MACHINES} {node} true", status=1)
+    assert f"node {missing} did not arrive" in result.err
+
+
+def test_a_wrong_secret_is_turned_away(cluster):
+    result = cluster.together(
+        f"DISTSPAWN_SECRET=one on-node n1 {RUN} --timeout 2 {MACHINES} 0 true",
+        f"DISTSPAWN_SECRET=two on-node n2 {RUN} {MACHINES} 1 true",
+    )
+    assert result.status == [1, 1] and "DISTSPAWN_SECRET" in result.err
+
+
+def test_first_failure_ends_every_node(cluster):
+    script = cluster.script("stubborn", STUBBORN)
+    result = cluster.run(f"{PER_NODE} {RUN} -n2 {script} 3 4", status=7)
+    assert len(result.messages) == 1 and "rank 3 on n2 exited with status 7" in result.err
+    cluster.expect_gone("idler")
+
+
+def test_keep_going(cluster):
+    script = cluster.script("job", "((RANK)) || exit 7; sleep 1; echo finished")
+    assert cluster.run(f"{RUN} -n2 -o keep-going {script}", status=7).out == "finished\n"
+
+
+@pytest.mark.parametrize("victim", ["$!", "$(pgrep -P $!)"], ids=["launcher", "keeper"])
+def test_no_orphan_on_any_machine_when_killed(cluster, victim):
+    job = f"{cluster.script('stubborn', STUBBORN)} none 4"
+    result = cluster.together(
+        f"on-node n1 {RUN} -n2 {MACHINES} 0 {job}",
+        f"on-node n2 bash -c '{RUN} -n2 {MACHINES} 1 {job} & {until_up(4)}; kill -9 {victim}; wait $!'",
+    )
+    assert result.status == [1, 128 + signal.SIGKILL] and "node 1 was killed" in result.err
+    cluster.expect_gone("idler")
+
+
+@pytest.mark.parametrize("name", ["USR1", "TERM", "HUP"])
+def test_signals_are_forwarded(cluster, name):
+    script = cluster.script(
+        "job", f"trap 'echo got; exit' {name}; touch up$RANK; while :; do sleep 0.05; done"
+    )
+    result = cluster.run(f"{RUN} -n3 {script} & {until_up(3)}; kill -{name} $!; wait $!")
+    assert result.out.split() == ["got"] * 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("", 2, "no command"),
+        ("-n 0 true", 2, "-n takes a number"),
+        ("--nnodes 2 true", 2, "--node-rank and --master"),
+        ("--master n1 true", 2, "HOST:PORT"),
+        ("-o shar true", 2, "share"),
+        ("-n2 no-such-program", 127, "cannot run no-such-program"),
+        ("-n2 bash -c 'kill -SEGV $$'", 139, "signal 11"),
+    ],
+)
+def test_errors(cluster, arguments, status, message):
+    assert message in cluster.run(f"{RUN} {arguments}", status=status).err
+
+
+def test_several_launchers_on_a_node_are_refused(cluster):
+    assert "--ntasks-per-node=1" in cluster.run(f"srun -N1 -n2 {RUN} true", status=FAILURE).err
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_spawn(cluster, count):
+    caller, *workers = cluster.run(f"{SPAWNER} {count} '-o bind=near'").records
+    assert (caller["rc"], caller["failed"]) == (0, -1)
+    assert workers == [
+        {"rank": rank, "sum": sum(range(count)), "inline": count == 1, "binding": 0}
+        for rank in range(count)
+    ]
+
+
+def test_spawn_across_machines(cluster):
+    given = cluster.together(
+        *(f"on-node n{i + 1} {SPAWNER} {i + 1} '{MACHINES} {i}'" for i in (0, 1))
+    )
+    assert [record.get("sum") for record in given.records] == [None, None, 3, 3, 3]
+    from_slurm = cluster.run(f"{PER_NODE} --mpi=pmix {SPAWNER} 2 ''")
+    assert [record.get("sum") for record in from_slurm.records] == [None, None, 6, 6, 6, 6]
+
+
+@pytest.mark.parametrize(("how", "text"), [("returns", "returned 3"), ("crashes", "signal 9")])
+def test_spawn_reports_the_first_failure_on_every_machine(cluster, how, text):
+    callers = cluster.run(f"{PER_NODE} {SPAWNER} 2 '' 3 {how}").records
+    assert [(c["rc"], c["failed"], text in c["error"]) for c in callers] == [
+        (-errno.ECHILD, 3, True)
+    ] * 2

@@ -1,0 +1,102 @@
+"""Under the plugin, the first rank to fail ends the step."""
+
+import re
+
+import pytest
+
+from harness import DS, FAILURE, RUN
+
+LINE = "distspawn: rank 3 on n2 exited with status 7; ending the step"
+
+FAIL_LAST = """
+trap "$1" TERM
+touch "up$RANK"
+until [[ $(ls up* | wc -l) == $WORLD_SIZE ]]; do sleep 0.02; done
+((RANK < WORLD_SIZE - 1)) || exit 7
+while :; do sleep 0.05; done
+"""
+
+
+@pytest.mark.parametrize("on_term", ["'touch termed$RANK; exit 1'", "''"])
+@pytest.mark.parametrize("options", ["", "-Q", "--mpi=pmix", "-K"])
+def test_one_line_and_the_ranks_own_code(cluster, options, on_term):
+    job = cluster.script("job", FAIL_LAST)
+    result = cluster.run(f"{DS} {options} -N2 -n4 {job} {on_term}", status=7)
+    assert result.messages == [LINE]
+    if "termed" in on_term and options != "-K":
+        assert len(list(cluster.cwd.glob("termed*"))) == 3
+
+
+def test_a_rank_that_a_signal_kills(cluster):
+    job = cluster.script("job", "((RANK)) || kill -SEGV $$; sleep 600")
+    (line,) = cluster.run(f"{DS} -N2 -n2 {job}", status=139).messages
+    assert "rank 0 on n1" in line and "signal 11" in line
+
+
+def test_heterogeneous_step_ends_whole(cluster):
+    job = cluster.script("job", FAIL_LAST)
+    result = cluster.run(f"{DS} -n2 -w n1 {job} '' : -n2 -w n2 {job} ''", status=7)
+    assert result.messages == [LINE]
+
+
+def test_keep_going(cluster):
+    job = cluster.script("job", "((RANK)) || exit 7; sleep 1; echo finished")
+    result = cluster.run(f"{DS}=keep-going -N2 -n2 {job}", status=7)
+    assert (result.out, result.messages) == ("finished\n", [])
+
+
+def test_the_script_and_sibling_steps_go_on(cluster):
+    job = cluster.script("job", FAIL_LAST)
+    script = cluster.script(
+        "script",
+        f"""srun --overlap bash -c 'until [[ -e ended ]]; do sleep 0.05; done; echo sibling' &
+        srun --overlap {job} ''; echo "code $?"; touch ended; wait""",
+    )
+    cluster.run(f"sbatch --distspawn -W -N2 -n4 -o out -e err {script}")
+    assert (cluster.cwd / "out").read_text().splitlines() == ["code 7"] + ["sibling"] * 4
+
+
+def test_a_cancelled_step_blames_no_rank(cluster):
+    job = cluster.script("job", "touch up$RANK; sleep 600")
+    cancel = "until [[ -e up0 && -e up1 ]]; do sleep 0.02; done; scancel --me"
+    assert cluster.run(f"({cancel}) & {DS} -N2 -n2 {job}", status=FAILURE).messages == []
+
+
+@pytest.mark.parametrize("launch", [f"{DS} -n4", f"srun -n2 -c2 {RUN} -n2"], ids=["plugin", "run"])
+def test_warning_of_preemption_reaches_every_worker(cluster, launch):
+    job = cluster.script(
+        "job",
+        "trap 'touch warned$RANK' USR1; touch up$RANK\n"
+        "until [[ $(ls warned* 2>/dev/null | wc -l) == 4 ]]; do sleep 0.05 & wait; done",
+    )
+    # What slurmctld does at the time that --signal=USR1@60 names, without the minute's wait.
+    warn = (
+        "until [[ $(ls up* 2>/dev/null | wc -l) == 4 ]]; do sleep 0.02; done; scancel -s USR1 --me"
+    )
+    assert cluster.run(f"({warn}) & salloc -N2 -n4 {launch} {job}").messages == []
+
+
+def firewall(rule):
+    """A command that filters the connections to the login host, where srun and slurmctld run."""
+    chain = "chain input { type filter hook input priority 0; tcp flags syn "
+    return f'nft "table inet site {{ {chain}{rule}; }}; }}"'
+
+
+def test_channel_keeps_to_the_srun_port_range(boot):
+    cluster = boot("--conf SrunPortRange=61000-61020")
+    cluster.run(firewall("iif != lo tcp dport != { 6817, 61000-61020 } drop"))
+    job = cluster.script("job", FAIL_LAST)
+    assert cluster.run(f"{DS} -N2 -n4 {job} ''", status=7).messages == [LINE]
+
+
+@pytest.mark.parametrize("verdict", ["drop", "reject"])
+def test_without_the_channel_steps_run_and_failed_ones_end(boot, verdict):
+    cluster = boot()
+    block = cluster.script(
+        "block", firewall(f"tcp dport $SLURM_DISTSPAWN_CHANNEL counter {verdict}")
+    )
+    launch = f"{DS} --prolog={block} -N2 -n4"
+    assert cluster.tasks(launch).values("RANK") == "0 1 2 3"
+    job = cluster.script("job", FAIL_LAST)
+    assert cluster.run(f"{launch} {job} ''", status=FAILURE).messages == [LINE]
+    assert re.search("counter packets [1-9]", cluster.run("nft list ruleset").out)

@@ -1,0 +1,63 @@
+"""Programs that know nothing of distspawn. Plain PyTorch is in cluster/test_rendezvous.py."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, DS, PYTHON, SOURCE, need, need_torch, run
+
+HERE = Path(__file__).parent
+
+
+def expect_four_ranks_to_agree(output):
+    ranks = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+    assert sorted((rank["rank"], rank["size"]) for rank in ranks) == [(r, 4) for r in range(4)]
+    assert all(rank["result"] == ranks[0]["result"] for rank in ranks)
+
+
+@pytest.mark.parametrize("name", ["lightning", "accelerate", "jax"])
+def test_framework(cluster, name):
+    need_torch()
+    expect_four_ranks_to_agree(
+        cluster.run(f"{DS} -N2 -n4 {PYTHON} {HERE}/with_{name}.py", timeout=180).out
+    )
+
+
+def test_jax_is_told_its_devices(cluster):
+    assert (
+        cluster.tasks(f"{DS}=node -N2 --gpus-per-node=3").values("JAX_LOCAL_DEVICE_IDS")
+        == "0,1,2 0,1,2"
+    )
+    assert cluster.tasks(f"{DS}=isolate -N1 -n2 --gpus=2").values("JAX_LOCAL_DEVICE_IDS") == "0 0"
+
+
+def test_lightning_still_requeues_when_preempted(cluster):
+    need_torch()
+    script = cluster.script("script", f"{DS} -N2 -n4 {PYTHON} {HERE}/with_lightning.py for-ever")
+    cluster.run(
+        f"""job=$(sbatch --parsable --requeue -N2 -n4 {script})
+        until [[ $(ls training? 2>/dev/null | wc -l) == 4 ]]; do sleep 0.1; done
+        scancel -s USR1 $job
+        until scontrol show job $job | grep -q Restarts=1; do sleep 0.1; done""",
+        timeout=180,
+    )
+    assert list(cluster.cwd.glob("hpc_ckpt_*.ckpt"))
+
+
+@pytest.mark.parametrize("library", ["", "before", "during"])
+def test_mpi(cluster, library):
+    need(shutil.which("mpicc"), "Open MPI")
+    program, libraries = cluster.cwd / "with_mpi", BUILD / "lib/.libs"
+    run(
+        "mpicc",
+        HERE / "with_mpi.c",
+        "-o",
+        program,
+        f"-I{SOURCE}/include",
+        f"-L{libraries}",
+        f"-Wl,-rpath,{libraries}",
+        "-ldistspawn",
+    )
+    expect_four_ranks_to_agree(cluster.run(f"{DS} --mpi=pmix -N2 -n4 {program} {library}").out)

@@ -1,0 +1,30 @@
+/* with_mpi [before|during]: an MPI program, which may start libdistspawn before or after MPI. */
+#include <mpi.h>
+#include <string.h>
+
+#include "../programs/expect.h"
+
+int main(int argc, char **argv)
+{
+    const char *when = argc > 1 ? argv[1] : "";
+    distspawn_t *ds = NULL;
+    int rank, size, ours, theirs;
+
+    if (strcmp(when, "before") == 0)
+        EXPECT(distspawn_init(&ds, NULL) == 0);
+    MPI_Init(&argc, &argv);
+    if (strcmp(when, "during") == 0)
+        EXPECT(distspawn_init(&ds, NULL) == 0);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    MPI_Allreduce(&rank, &theirs, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    if (ds) {
+        EXPECT(distspawn_allreduce(ds, DISTSPAWN_WORLD, &rank, &ours, 1, DISTSPAWN_I32,
+                                   DISTSPAWN_SUM) == 0);
+        EXPECT(ours == theirs && rank == distspawn_rank(ds, DISTSPAWN_WORLD));
+        distspawn_finalize(ds);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    printf("{\"rank\": %d, \"size\": %d, \"result\": %d}\n", rank, size, theirs);
+    return MPI_Finalize();
+}

@@ -1,0 +1,59 @@
+"""distspawn check"""
+
+import json
+import re
+
+import pytest
+
+from harness import DISTSPAWN, DS, GPU_DOUBLE, GPU_DOUBLE_LIBRARY, RUN, need, run
+
+CHECK = f"{DISTSPAWN} check"
+
+
+def report(cluster, step, first="", status=0):
+    job = cluster.script("job", f"{first}\nexec {CHECK} --json")
+    return json.loads(cluster.run(f"{step} {job}", status=status, timeout=120).out)
+
+
+@pytest.mark.parametrize(
+    ("step", "rendezvous", "nodes"),
+    [
+        ("", "none", ["login"]),
+        (f"{RUN} -n2", "tcp", ["login"] * 2),
+        (f"{DS} -N2 -n3", "tcp", ["n1", "n1", "n2"]),
+        (f"{DS} --mpi=pmix -N2", "pmix", ["n1", "n2"]),
+    ],
+)
+def test_without_gpus(cluster, step, rendezvous, nodes):
+    found = report(cluster, step, "export CUDA_VISIBLE_DEVICES=")
+    assert (found["ok"], found["rendezvous"], found["faults"]) == (True, rendezvous, [])
+    assert [rank["node"] for rank in found["ranks"]] == nodes
+    assert found["allreduce"]["host"] and not found["allreduce"]["nccl"]
+
+
+def test_it_starts_without_cuda():
+    assert not any(name in run("ldd", DISTSPAWN).out for name in ("cuda", "nccl"))
+
+
+def test_a_broken_binding_names_the_rank(cluster):
+    found = report(cluster, f"{DS} -N2 -n4", "((RANK == 2)) && taskset -pc 0,1 $$ >&2", status=1)
+    (fault,) = found["faults"]
+    assert "rank 2" in fault and not found["ok"]
+
+
+def test_table_with_gpus(cluster):
+    need(GPU_DOUBLE_LIBRARY.exists(), "NCCL")
+    out = cluster.run(f"{DS} -N2 --gpus-per-node=1 {GPU_DOUBLE} {CHECK}", timeout=120).out
+    assert all(word in out for word in ("n1", "n2", "NCCL", "STAGED")) and re.search(
+        r"GB/s( +\d+\.\d+){3}", out
+    )
+
+
+@pytest.mark.parametrize(
+    ("word", "text"), [("no-driver", "rank 1 on n2"), ("corrupt", "rank 1 has a wrong sum")]
+)
+def test_gpus_that_do_not_work(cluster, word, text):
+    need(GPU_DOUBLE_LIBRARY.exists(), "NCCL")
+    step = f"{DS} -N2 --gpus-per-node=1 {GPU_DOUBLE}"
+    (fault,) = report(cluster, step, f"((RANK)) && export GPU_DOUBLE={word}", status=1)["faults"]
+    assert text in fault

@@ -1,0 +1,100 @@
+"""libdistspawn-nccl across nodes, against the test double of CUDA and NCCL."""
+
+import errno
+
+import pytest
+
+from harness import BUILD, DS, GPU_DOUBLE, SOURCE, need
+
+ASSERTIONS = BUILD / "tests/gpu/assertions"
+NCCL, HOST, BOTH = 1, 2, 3
+
+
+@pytest.fixture(autouse=True)
+def built_with_nccl():
+    need(ASSERTIONS.exists(), "NCCL")
+
+
+def play(cluster, step, arguments, status=0, first=""):
+    """`first` is a line of shell that each rank runs before the program."""
+    job = cluster.script("job", f"{first}\nexec {GPU_DOUBLE} {ASSERTIONS} {arguments}")
+    result = cluster.run(f"{DS}=keep-going {step} {job}", status=status, timeout=120)
+    assert "GPU double" not in result.err and " is false" not in result.err
+    return result.records
+
+
+@pytest.mark.parametrize(
+    ("step", "gpus"),
+    [
+        ("-N2 -n3 --gpus-per-task=1 -m cyclic --mpi=pmix", [1, 1, 1]),
+        ("-N1 -n2 --gpus-per-task=1 --distspawn=isolate", [1, 1]),
+        ("-N1 -n2 --gpus-per-task=2", [2, 2]),
+        ("--distspawn=node --gpus=3 -w n1 ./job : --distspawn=node --gpus=1 -w n2", [3, 1]),
+    ],
+)
+def test_every_scope_type_and_operation(cluster, step, gpus):
+    ranks = play(cluster, step, f"all {BOTH}")
+    assert [(rank["rc"], rank["gpus"]) for rank in ranks] == [(0, count) for count in gpus]
+
+
+@pytest.mark.parametrize(("version", "ids"), [(22203, 1), (22300, 2)])
+def test_large_jobs_have_several_roots_where_nccl_can(cluster, version, ids):
+    first = f"export GPU_DOUBLE=version={version} {{CUDA_VISIBLE_DEVICES,DISTSPAWN_GPUS}}=$(seq -s, 0 32)"
+    assert [r["gpus"] for r in play(cluster, "-N4", f"brief {NCCL}", first=first)] == [33] * 4
+    assert len(list(cluster.cwd.glob("nccl-id-*"))) == ids
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "text"),
+    [
+        ("GPU_DOUBLE=no-driver", errno.ENODEV, "rank 3 on n2 cannot use CUDA"),
+        ("GPU_DOUBLE=busy", errno.ENODEV, "rank 3 on n2 cannot use GPU 1"),
+        ("DISTSPAWN_GPUS=", errno.ENODEV, "rank 3 on n2 has no GPU"),
+        ("GPU_DOUBLE=version=21805", errno.EPROTO, "rank 3 on n2 has NCCL 2.18.5"),
+        ("CUDA_VISIBLE_DEVICES=1,0", errno.EEXIST, "rank 2 and rank 3 on n2 have the same GPU"),
+        ("GPU_DOUBLE=stall", errno.ETIMEDOUT, "NCCL's set-up did not finish"),
+    ],
+)
+def test_one_ranks_fault_is_every_ranks_error(cluster, fault, code, text):
+    first = f"export INIT=timeout=3; ((RANK < 3)) || export {fault}"
+    ranks = play(cluster, "-N2 -n4 --gpus-per-node=2", f"brief {NCCL}", 1, first)
+    assert [(rank["rc"], text in rank["error"]) for rank in ranks] == [(-code, True)] * 4
+
+
+@pytest.mark.parametrize(
+    ("how", "path", "code"),
+    [
+        ("dies", NCCL, errno.ECONNRESET),
+        ("dies", HOST, errno.ECONNRESET),
+        ("stalls", NCCL, errno.ETIMEDOUT),
+        ("stalls", HOST, errno.ETIMEDOUT),
+        ("differs", HOST, errno.EPROTO),
+    ],
+)
+def test_a_spoilt_reduction_is_aborted(cluster, how, path, code):
+    ranks = play(
+        cluster, "-N2 -n4 --gpus-per-node=2", f"{how} {path} 3", None, "export INIT=timeout=3"
+    )
+    assert [rank["rc"] for rank in ranks[:3]] == [-code] * 3
+
+
+def test_real_libraries_without_a_driver(cluster):
+    if cluster.run(f"{ASSERTIONS} devices").out != "0\n":
+        pytest.skip("this machine has a GPU")
+    command = f"{DS}=keep-going --mpi=pmix -N2 -n4 --gpus-per-node=2 {ASSERTIONS} brief {BOTH}"
+    ranks = cluster.run(command, status=1, timeout=20).records
+    assert [(r["rc"], "driver" in r["error"]) for r in ranks] == [(-errno.ENODEV, True)] * 4
+
+
+def test_ddp2_example(cluster):
+    step = f"{DS}=ddp2 --mpi=pmix -N2 --gpus-per-node=2"
+    for double, where in [(GPU_DOUBLE, "GPUs"), (f"{GPU_DOUBLE} GPU_DOUBLE=no-driver", "CPUs")]:
+        out = cluster.run(f"{step} {double} {BUILD}/contrib/examples/ddp2").out
+        assert f"2 nodes learnt y = 3.000x + 1.000 on {where}" in out
+
+
+def test_the_script_for_real_gpus(cluster):
+    """On the double, as a machine with a single GPU."""
+    settings = "CUDA_VISIBLE_DEVICES=0 BENCHMARK_BYTES=4096"
+    out = cluster.run(f"{GPU_DOUBLE} {settings} {SOURCE}/tests/gpu/run", timeout=200).out
+    assert out.endswith("8 passed, 0 failed\n") and "4096 bytes: ncclAllReduce" in out

@@ -62,6 +62,8 @@ tests_gpu_assertions_LDFLAGS = $(uninstalled)
 
 check_LTLIBRARIES += tests/gpu/gpu_double.la
 tests_gpu_gpu_double_la_SOURCES = tests/gpu/double.h tests/gpu/double_cuda.c tests/gpu/double_nccl.c
+# Some of nccl.h's declarations are not prototypes.
+tests_gpu_gpu_double_la_CFLAGS = $(AM_CFLAGS) -Wno-missing-prototypes
 tests_gpu_gpu_double_la_LIBADD = -lm
 tests_gpu_gpu_double_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 endif

@@ -52,7 +52,9 @@ def test_nothing_is_left_when_it_is_killed(public_copy, how):
     places = [Path(place) for place in ("/tmp", "/run", "/dev/shm")]
     before = [set(place.iterdir()) for place in places]
     job = ["srun", "--mpi=pmix", "sh", "-c", "readlink /proc/self/ns/pid; sleep 100"]
-    with subprocess.Popen(public_copy + job, stdout=subprocess.PIPE, text=True) as process:
+    # A shell starts its background jobs, such as this test run, with SIGINT ignored.
+    command = ["env", "--default-signal=INT", *public_copy, *job]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         namespace = process.stdout.readline().strip()
         assert len(processes_in(namespace)) > 5
         process.send_signal(how)

@@ -129,9 +129,10 @@ def test_keep_going(cluster):
 @pytest.mark.parametrize("victim", ["$!", "$(pgrep -P $!)"], ids=["launcher", "keeper"])
 def test_no_orphan_on_any_machine_when_killed(cluster, victim):
     job = f"{cluster.script('stubborn', STUBBORN)} none 4"
+    kill = f"{until_up(4)}; kill -9 {victim}; wait $!"
     result = cluster.together(
         f"on-node n1 {RUN} -n2 {MACHINES} 0 {job}",
-        f"on-node n2 bash -c '{RUN} -n2 {MACHINES} 1 {job} & {until_up(4)}; kill -9 {victim}; wait $!'",
+        f"on-node n2 bash -c '{RUN} -n2 {MACHINES} 1 {job} & {kill}'",
     )
     assert result.status == [1, 128 + signal.SIGKILL] and "node 1 was killed" in result.err
     cluster.expect_gone("idler")

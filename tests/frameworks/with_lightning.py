@@ -38,7 +38,5 @@ trainer = lightning.Trainer(
 )
 trainer.fit(model, torch.utils.data.DataLoader(torch.randn(32, 4), batch_size=2))
 result = model.layer.weight.tolist()
-os.write(
-    1,
-    f"{json.dumps({'rank': trainer.global_rank, 'size': trainer.world_size, 'result': result})}\n".encode(),
-)
+record = {"rank": trainer.global_rank, "size": trainer.world_size, "result": result}
+os.write(1, f"{json.dumps(record)}\n".encode())

@@ -39,7 +39,8 @@ def test_every_scope_type_and_operation(cluster, step, gpus):
 
 @pytest.mark.parametrize(("version", "ids"), [(22203, 1), (22300, 2)])
 def test_large_jobs_have_several_roots_where_nccl_can(cluster, version, ids):
-    first = f"export GPU_DOUBLE=version={version} {{CUDA_VISIBLE_DEVICES,DISTSPAWN_GPUS}}=$(seq -s, 0 32)"
+    gpus = "{CUDA_VISIBLE_DEVICES,DISTSPAWN_GPUS}=$(seq -s, 0 32)"
+    first = f"export GPU_DOUBLE=version={version} {gpus}"
     assert [r["gpus"] for r in play(cluster, "-N4", f"brief {NCCL}", first=first)] == [33] * 4
     assert len(list(cluster.cwd.glob("nccl-id-*"))) == ids
 

@@ -135,10 +135,12 @@ void stepd_task_exited(spank_t spank)
         return;
     step.reported = true;
     describe_exit(&note, spank, status);
-    if (!send_as_user(spank, &note)) {
+    if (send_as_user(spank, &note))
+        return;
+    /* With no srun to say who was first, these two may be another node ending the step. */
+    if (!WIFSIGNALED(status) || (WTERMSIG(status) != SIGTERM && WTERMSIG(status) != SIGKILL))
         slurm_spank_log("distspawn: %s", note.text);
-        controller_signal_step(step.id, SIGNAL_TERM_THEN_KILL);
-    }
+    controller_signal_step(step.id, SIGNAL_TERM_THEN_KILL);
 }
 
 void stepd_finish(void)

@@ -34,8 +34,7 @@ static int session_open(struct session *session, const struct place *place)
     session->timeout = place->settings.timeout;
     if (status == PMIX_SUCCESS)
         return 0;
-    if (PMIx_Initialized()) /* as it is, even with no server */
-        PMIx_Finalize(NULL, 0);
+    /* PMIx counts itself initialized even now, but 4.2 crashes if it is finalized. */
     return error_set(ECONNREFUSED,
                      "PMIx's variables are set, but its server does not answer (%s); in a "
                      "container, mount slurmd's spool directory, or use --mpi=none --distspawn",

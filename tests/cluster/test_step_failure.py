@@ -67,7 +67,7 @@ def test_warning_of_preemption_reaches_every_worker(cluster, launch):
     job = cluster.script(
         "job",
         "trap 'touch warned$RANK' USR1; touch up$RANK\n"
-        "until [[ $(ls warned* 2>/dev/null | wc -l) == 4 ]]; do sleep 0.05 & wait; done",
+        "until [[ $(ls warned* 2>/dev/null | wc -l) == 4 ]]; do sleep 0.05 & wait; done; true",
     )
     # What slurmctld does at the time that --signal=USR1@60 names, without the minute's wait.
     warn = (
@@ -78,7 +78,7 @@ def test_warning_of_preemption_reaches_every_worker(cluster, launch):
 
 def firewall(rule):
     """A command that filters the connections to the login host, where srun and slurmctld run."""
-    chain = "chain input { type filter hook input priority 0; tcp flags syn "
+    chain = "chain input { type filter hook input priority 0; tcp flags & (syn | ack) == syn "
     return f'nft "table inet site {{ {chain}{rule}; }}; }}"'
 
 

@@ -123,7 +123,10 @@ static int interrupt(char **arguments)
         alarm(1);
     if (rank == size - 1)
         sleep(2);
-    return checked_sum(WORLD, 1);
+
+    /* A node that already has every share of the first sum finishes it. */
+    int rc = checked_sum(WORLD, 1);
+    return rc < 0 ? rc : checked_sum(WORLD, 1);
 }
 
 /* loop ROUNDS: sums of every size, for a fault to strike. */

@@ -1,4 +1,4 @@
-/* For tests/gpu/run on a machine that has no libnuma: the three system calls that we use. */
+/* For tests/gpu/run, which must not need libnuma: the three system calls that we use. */
 #pragma once
 
 #include <linux/mempolicy.h>

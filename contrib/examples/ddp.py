@@ -42,6 +42,7 @@ def main() -> None:
         print(f"trained on {size} ranks; rank 0's last loss is {loss:.4f}")
         if sys.argv[1:]:
             torch.save(model.state_dict(), sys.argv[1])
+    dist.barrier()
     del replica  # before the group that it uses
     dist.destroy_process_group()
 

@@ -25,9 +25,21 @@ static int pmix_failed(pmix_status_t status, const char *what)
     return error_set(EIO, "PMIx cannot %s: %s", what, PMIx_Error_string(status));
 }
 
+/* PMIx 4's shared-memory store loses a rank's own data in a second Init, such as MPI_Init's. */
+static void avoid_shared_store(void)
+{
+    const char *stores = getenv("PMIX_GDS_MODULE");
+
+    if (stores && strncmp(stores, "ds", 2) == 0 && strstr(stores, "hash") && !PMIx_Initialized())
+        setenv("PMIX_GDS_MODULE", "hash", 1);
+}
+
 static int session_open(struct session *session, const struct place *place)
 {
     static atomic_uint sessions; /* a key can be put only once */
+
+    avoid_shared_store();
+
     pmix_status_t status = PMIx_Init(&session->self, NULL, 0);
 
     text_format(session->key, sizeof session->key, "distspawn.1.%u", sessions++);

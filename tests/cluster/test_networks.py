@@ -85,7 +85,7 @@ def test_second_interface(boot, prefix, flags):
     for launcher in launchers:
         for task in cluster.tasks(launcher):
             assert task["MASTER_ADDR"] == f"{prefix}1"
-            assert (task["GLOO_SOCKET_IFNAME"], task["NCCL_SOCKET_IFNAME"]) == ("ib0", "=ib0")
+            assert (task["GLOO_SOCKET_IFNAME"], task["NCCL_SOCKET_IFNAME"]) == ("ib0", "ib0")
         before = {name: bytes_sent(cluster, name) for name in ("eth0", "ib0")}
         cluster.run(f"{launcher} {SCENARIO} footprint {4 << 20}")
         assert bytes_sent(cluster, "ib0") - before["ib0"] > 8 << 20

@@ -159,6 +159,16 @@ static int find_gpus(distspawn_t *ds)
     return 0;
 }
 
+static void leave(distspawn_t *ds)
+{
+    net_close(ds->team.across.net, 0);
+    node_leave(&ds->team.node);
+    roster_clear(&ds->team.roster);
+    free(ds->team.across.scratch);
+    free(ds->team.sources);
+    free(ds);
+}
+
 int distspawn_init(distspawn_t **out, const char *options)
 {
     struct settings settings;
@@ -182,7 +192,7 @@ int distspawn_init(distspawn_t **out, const char *options)
     if (rc == 0)
         rc = find_gpus(ds);
     if (rc < 0)
-        distspawn_finalize(ds);
+        leave(ds);
     else
         *out = ds;
     return rc;
@@ -191,12 +201,6 @@ int distspawn_init(distspawn_t **out, const char *options)
 void distspawn_finalize(distspawn_t *ds)
 {
     /* A forked child, perhaps in an atexit handler, must not say farewell for its parent. */
-    if (!ds || ds->owner != getpid())
-        return;
-    net_close(ds->team.across.net, 0);
-    node_leave(&ds->team.node);
-    roster_clear(&ds->team.roster);
-    free(ds->team.across.scratch);
-    free(ds->team.sources);
-    free(ds);
+    if (ds && ds->owner == getpid())
+        leave(ds);
 }

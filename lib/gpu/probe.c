@@ -63,8 +63,10 @@ static int reduce(const struct probe *probe, int rounds)
 static int run(struct probe *probe, double *seconds)
 {
     distspawn_nccl_t *group = probe->group;
-    int rc = probe->host ? 0 : distspawn_private_error(ENOMEM, "out of memory"), verdict = 0;
+    int rc = 0, verdict = 0;
 
+    if (!probe->host)
+        return distspawn_private_fail(group->ds, distspawn_private_error(ENOMEM, "out of memory"));
     for (int i = 0; rc == 0 && i < group->count; i++)
         rc = upload(probe, i);
     if (rc < 0 || (rc = reduce(probe, 1)) < 0)

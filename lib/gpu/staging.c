@@ -163,7 +163,7 @@ static int is_filling(const distspawn_nccl_t *group, int index, const void *chun
 static int sum(const distspawn_nccl_t *group, const struct device_reduction *reduction,
                struct chunk chunk)
 {
-    void *replicas[GPUS_MAX];
+    void *replicas[GPUS_MAX] = {0};
     int rc = group_await(group, is_filling, &chunk, "the work before a host-staged all-reduce");
 
     for (int i = 0; i < group->count; i++)

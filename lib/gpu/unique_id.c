@@ -17,7 +17,7 @@ int distspawn_nccl_unique_id(distspawn_t *ds, enum distspawn_scope scope, ncclUn
         made.result = ncclGetUniqueId(&made.id);
 
     int rc = distspawn_private_share(ds, scope, id ? &made : NULL, sizeof made);
-    if (rc < 0)
+    if (rc < 0 || !id)
         return rc;
     if (made.result != ncclSuccess)
         return distspawn_private_error(EIO, "NCCL cannot make an id on rank %d: %s", made.maker,

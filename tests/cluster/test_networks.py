@@ -64,7 +64,7 @@ def test_own_name_is_loopback_and_docker_is_installed(boot):
 def test_names_do_not_resolve(boot, kind, start):
     cluster = boot(f"--addresses {kind}")
     cluster.run("on-node n2 getent hosts n1", status=FAILURE)
-    tasks = cluster.tasks("PATH=/nowhere $(which srun) --distspawn --export=ALL,PATH=/usr/bin -N2")
+    tasks = cluster.tasks("PATH=/nowhere $(which srun) --distspawn -N2 /usr/bin/env PATH=/usr/bin")
     (master,) = {task["MASTER_ADDR"] for task in tasks}
     assert master.startswith(start) and master in cluster.run("on-node n1 ip address").out
     assert tasks[0]["JAX_COORDINATOR_ADDRESS"].startswith(

@@ -111,7 +111,8 @@ static int lose(char **arguments)
 static void interrupt_job(int signal)
 {
     (void)signal;
-    distspawn_interrupt(ds);
+    distspawn_interrupt(
+        ds); /* NOLINT(bugprone-signal-handler,cert-sig30-c): it promises to be safe */
 }
 
 /* interrupt RANK: that rank is interrupted while all wait for the last, who is busy. */

@@ -1,0 +1,195 @@
+"""A process's place in a job, and the collectives."""
+
+import atexit
+import contextlib
+import errno
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future
+from ctypes import addressof, byref, c_double, c_void_p
+from typing import Any, Callable, Literal, Optional, TypeVar
+
+from ._buffer import Buffer, empty_stack, is_tensor
+from ._library import OPS, SCOPES, Error, choose, function
+from ._thread import CallThread
+
+Scope = Literal["task", "node", "world"]
+Op = Literal["sum", "mean", "min", "max"]
+Data = TypeVar("Data")
+
+_VIA_HOST = 2
+
+open_jobs: list["Job"] = []
+
+
+class Job:
+    """What init gives. Every rank of a scope makes the same calls in the same order."""
+
+    __module__ = "distspawn"
+
+    def __init__(self, handle: c_void_p, thread: CallThread) -> None:
+        self._handle, self._thread, self._pid = handle, thread, os.getpid()
+        self._staging = c_void_p()
+        node, world = SCOPES.index("node"), SCOPES.index("world")
+        self.rank: int = function("rank")(handle, world)
+        self.size: int = function("size")(handle, world)
+        self.local_rank: int = function("rank")(handle, node)
+        self.local_size: int = function("size")(handle, node)
+        self.node_rank: int = function("node_rank")(handle)
+        self.node_count: int = function("node_count")(handle)
+        self.is_main, self.is_local_main = self.rank == 0, self.local_rank == 0
+        self.gpus: list[int] = [
+            function("gpu")(handle, index) for index in range(function("gpu_count")(handle))
+        ]
+        open_jobs.append(self)
+        atexit.register(self.close)
+
+    def __repr__(self) -> str:
+        return f"<distspawn.Job: rank {self.rank} of {self.size}, GPUs {self.gpus}>"
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Leaves the job, interrupting any reduction that is still queued."""
+        if self not in open_jobs or self._pid != os.getpid():
+            return
+        open_jobs.remove(self)
+        atexit.unregister(self.close)
+        if self._thread.busy:
+            function("interrupt")(self._handle)
+        if self._staging:
+            self._thread.submit(function("nccl_finalize"), self._staging)
+        finalized = self._thread.submit(function("finalize"), self._handle)
+        self._thread.stop()
+        finalized.result()
+
+    def check_binding(self) -> None:
+        """Raises Error unless this thread still has the CPUs and memory that it was given."""
+        self._check_open()
+        function("check_binding")(self._handle)
+
+    def barrier(self, *, scope: Scope = "world") -> None:
+        self._call("barrier", scope, None)
+
+    def broadcast(self, data: Data, root: int = 0, *, scope: Scope = "world") -> Data:
+        """Overwrites data with that of the scope's rank root, and returns it."""
+        if not 0 <= root < self._size_of(scope):
+            raise ValueError(f"root {root} is not one of the {self._size_of(scope)} ranks")
+        buffer = Buffer(data)
+        self._call("broadcast", scope, data, buffer.address, buffer.size, root)
+        return data
+
+    def allgather(self, data: Data, *, out: Optional[Data] = None, scope: Scope = "world") -> Data:
+        """Returns every rank's data, stacked along a new first axis, or laid in order in out."""
+        mine, ranks = Buffer(data, written=False), self._size_of(scope)
+        result: Data = empty_stack(data, ranks) if out is None else out
+        whole = Buffer(result)
+        whole.expect(mine.count * ranks, mine.dtype)
+        self._call("allgather", scope, (data, result), mine.address, whole.address, mine.size)
+        return result
+
+    def allreduce(
+        self, data: Data, op: Op = "sum", *, out: Optional[Data] = None, scope: Scope = "world"
+    ) -> Data:
+        """Reduces in place, or into out, and returns the result."""
+        result = data if out is None else out
+        source, target = Buffer(data, written=False), Buffer(result)
+        target.expect(source.count, source.dtype)
+        reduction = source.count, source.type, choose("op", op, OPS)
+        self._call("allreduce", scope, (data, result), source.address, target.address, *reduction)
+        return result
+
+    def allreduce_replicas(
+        self, replicas: Sequence[Any], op: Op = "sum", *, scope: Scope = "world"
+    ) -> None:
+        """DDP2: reduces in place over all the scope's replicas, however many each task has."""
+        replicas = list(replicas)
+        buffers = [Buffer(replica) for replica in replicas]
+        if not buffers:
+            raise ValueError("there must be at least one replica")
+        for buffer in buffers:
+            buffer.expect(buffers[0].count, buffers[0].dtype)
+        addresses = (c_void_p * len(buffers))(*(buffer.address for buffer in buffers))
+        reduction = buffers[0].count, buffers[0].type, choose("op", op, OPS)
+        self._call("allreduce_replicas", scope, replicas, addresses, len(buffers), *reduction)
+
+    def weighted_mean(self, values: Any, weight: float, *, scope: Scope = "world") -> Any:
+        """The mean of a step's metrics, in which this rank counts as weight, its batch size say.
+
+        A number, or a tensor of no dimensions, gives a float. An array is overwritten and returned.
+        """
+        if isinstance(values, (int, float)) or getattr(values, "ndim", None) == 0:
+            number = c_double(values.item() if is_tensor(values) else float(values))
+            self._call("weighted_mean", scope, number, addressof(number), 1, float(weight))
+            return number.value
+        buffer = Buffer(values)
+        if buffer.dtype == "float64":
+            self._call("weighted_mean", scope, values, buffer.address, buffer.count, float(weight))
+        elif buffer.dtype in ("float32", "float16", "bfloat16"):
+            narrow = values.detach() if is_tensor(values) else values
+            wide = narrow.double() if is_tensor(values) else narrow.astype("float64")
+            narrow[...] = self.weighted_mean(wide, weight, scope=scope)
+        else:
+            raise TypeError(f"cannot take the mean of {buffer.dtype}; convert it to float64")
+        return values
+
+    def _size_of(self, scope: Scope) -> int:
+        return (1, self.local_size, self.size)[choose("scope", scope, SCOPES)]
+
+    def _check_open(self) -> None:
+        if self._pid != os.getpid():
+            raise Error(errno.EBADF, "a job cannot be used in a forked child")
+        if self not in open_jobs:
+            raise Error(errno.EBADF, "the job is closed")
+
+    def _submit(self, call: Callable[[], Any]) -> "Future[Any]":
+        self._check_open()
+        return self._thread.submit(call)
+
+    def _call(self, name: str, scope: Scope, owners: object, *arguments: Any) -> None:
+        arguments = (self._handle, choose("scope", scope, SCOPES), *arguments)
+        # A second Ctrl-C may leave the call running, so it keeps the memory's owners alive itself.
+        future = self._submit(lambda _=owners: function(name)(*arguments))  # type: ignore[misc]
+        try:
+            future.result()
+        except BaseException:
+            if not future.done():
+                function("interrupt")(self._handle)
+                with contextlib.suppress(Error):
+                    future.result()
+            raise
+
+    def _mean_on_host(self, buffer: Buffer) -> None:
+        """This and the next are for a call that was submitted."""
+        place = self._handle, SCOPES.index("world"), buffer.address, buffer.address
+        function("allreduce")(*place, buffer.count, buffer.type, OPS.index("mean"))
+
+    def _mean_on_gpu(self, buffer: Buffer, stream: int) -> None:
+        if not self._staging:
+            world = SCOPES.index("world")
+            function("nccl_init")(byref(self._staging), self._handle, world, _VIA_HOST)
+        reduction = buffer.count, buffer.type, OPS.index("mean")
+        address, queue = c_void_p(buffer.address), c_void_p(stream)
+        function("nccl_allreduce")(self._staging, address, *reduction, queue, _VIA_HOST)
+
+
+def init(*, timeout: Optional[int] = None, rendezvous: Optional[str] = None) -> Job:
+    """Joins the job, whose ranks must all call it. With no launcher it is rank 0 of 1.
+
+    timeout is how many seconds any wait may last without progress (default 1800). rendezvous is
+    "pmix", "tcp://HOST:PORT" or "file://PATH" (default: what the launcher offers).
+    """
+    words = {"timeout": timeout, "rendezvous": rendezvous}
+    options = ",".join(f"{name}={value}" for name, value in words.items() if value is not None)
+    join, handle, thread = function("init"), c_void_p(), CallThread()
+    try:
+        thread.submit(join, byref(handle), os.fsencode(options)).result()
+    except BaseException:
+        thread.submit(function("finalize"), handle)  # should it still succeed after a Ctrl-C
+        thread.stop()
+        raise
+    return Job(handle, thread)

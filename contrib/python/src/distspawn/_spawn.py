@@ -1,0 +1,143 @@
+"""The caller's side of spawn.
+
+distspawn_spawn forks, which a process that has used CUDA or threads cannot survive. So a fresh
+interpreter calls it for us: see _launcher.py.
+"""
+
+import multiprocessing.spawn
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Callable, Optional
+
+from . import _launcher
+from ._library import Error
+from ._library import function as c_function
+
+
+class WorkerError(Exception):
+    """Which rank failed, and how. It is the __cause__ of an exception that a worker raised."""
+
+    __module__ = "distspawn"
+
+    def __init__(self, message: str, rank: int = -1) -> None:
+        super().__init__(message)
+        self.rank = rank
+
+
+def spawn(
+    function: Callable[..., object],
+    nprocs: Optional[int] = None,
+    gpus: Optional[Iterable[int]] = None,
+    *,
+    args: Sequence[Any] = (),
+    nnodes: Optional[int] = None,
+    node_rank: Optional[int] = None,
+    master: Optional[str] = None,
+    options: Optional[str] = None,
+    timeout: Optional[int] = None,
+) -> None:
+    """Runs function(*args) once for each GPU, or nprocs times, as `distspawn run` would.
+
+    gpus chooses among the visible GPUs, master is "HOST:PORT", and options are the words of
+    `srun --distspawn=`. As the one task on each node of an srun, it takes the machines from Slurm.
+
+    A job of one rank runs in the caller. Otherwise, as with multiprocessing, the function and args
+    are pickled, and the main module is imported again. The first exception ends every worker, and
+    is raised here with a `rank` attribute. Other failures of a worker raise WorkerError.
+    """
+    if _launcher.importing_main:
+        raise RuntimeError('put the call to distspawn.spawn under `if __name__ == "__main__":`')
+    if nprocs is not None and not 0 < nprocs < 2**31:
+        raise ValueError(f"nprocs must be positive, or None for one for each GPU, not {nprocs}")
+    flags = {
+        "--gpus": None if gpus is None else ",".join(map(str, gpus)),
+        "--nnodes": nnodes,
+        "--node-rank": node_rank,
+        "--master": master,
+        "--timeout": timeout,
+        "-o": options or None,
+    }
+    if flags["--gpus"] == "":
+        raise ValueError("gpus is empty; pass None for all of them")
+    text = " ".join(f"{flag} {value}" for flag, value in flags.items() if value is not None)
+    request = _launcher.Request(nprocs or 0, text)
+    c_function("spawn")  # a missing library is an error here, not in the launcher
+
+    unpicklable: Optional[Exception] = None
+    try:
+        work = pickle.dumps((function, tuple(args)))
+    except Exception as error:  # which matters only if there are workers
+        work, unpicklable = b"", error
+
+    verdict, failures = _launch(request, work)
+    if verdict.inline:
+        _run_inline(request, lambda: function(*args))
+    elif verdict.error and verdict.rank < 0:
+        raise Error(*verdict.error)
+    elif unpicklable:
+        raise TypeError(
+            "workers need a function from the top level of a module, and args that can be "
+            f"pickled: {unpicklable}"
+        )
+    elif verdict.rank in failures:
+        raise _rebuild(failures[verdict.rank])
+    elif verdict.error:
+        raise WorkerError(verdict.error[1], verdict.rank)
+
+
+def _launch(
+    request: _launcher.Request, work: bytes
+) -> tuple[_launcher.Verdict, dict[int, _launcher.Failure]]:
+    preparation = multiprocessing.spawn.get_preparation_data("distspawn")
+    preparation["authkey"] = bytes(preparation["authkey"])
+    del preparation["start_method"]
+    root = Path(__file__).parent.parent
+    start = f"import sys; sys.path.insert(0, {str(root)!r}); from distspawn._launcher import main"
+
+    sys.stdout.flush()
+    with tempfile.TemporaryFile() as orders, tempfile.TemporaryFile("a+b") as reports:
+        pickle.dump((request, preparation, work), orders)
+        orders.seek(0)
+        files = orders.fileno(), reports.fileno()
+        command = [sys.executable, "-c", f"{start}; main({os.getpid()}, *{files})"]
+        status = subprocess.call(command, pass_fds=files)
+        reports.seek(0)
+        records = list(_launcher.read_records(reports))
+    verdicts = [record for record in records if isinstance(record, _launcher.Verdict)]
+    if not verdicts:
+        raise WorkerError(f"the workers' launcher ended with status {status}")
+    return verdicts[0], {r.rank: r for r in records if isinstance(r, _launcher.Failure)}
+
+
+def _run_inline(request: _launcher.Request, work: Callable[[], object]) -> None:
+    raised: list[BaseException] = []
+
+    def worker() -> int:
+        try:
+            work()
+        except BaseException as error:
+            raised.append(error)
+        return 0
+
+    error, _ = request.run(worker)
+    _launcher.refresh_environment()
+    if error:
+        raise Error(*error)
+    if raised:
+        raised[0].__dict__["rank"] = 0
+        raise raised[0]
+
+
+def _rebuild(failure: _launcher.Failure) -> BaseException:
+    report = WorkerError(f"rank {failure.rank} raised:\n\n{failure.traceback}", failure.rank)
+    try:
+        error: BaseException = pickle.loads(failure.exception)
+        error.__dict__["rank"], error.__cause__ = failure.rank, report
+    except Exception:
+        return report
+    return error

@@ -1,0 +1,219 @@
+"""scenarios.py NAME [ARGUMENT]...: programs that the tests run on a cluster."""
+
+import ctypes
+import errno
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+import distspawn
+
+
+def say(**record):
+    os.write(1, f"{json.dumps({'rank': distspawn.get_rank()} | record)}\n".encode())
+
+
+def raised(call, *arguments, **keywords):
+    try:
+        call(*arguments, **keywords)
+    except BaseException as error:
+        return error
+    raise AssertionError("nothing was raised")
+
+
+def who():
+    with distspawn.init() as job:
+        fields = {name: value for name, value in vars(job).items() if name[0] != "_"}
+        total = job.allreduce(np.array([job.rank + 1])).item()
+        say(**fields, total=total, pid=os.getpid(), cpus=sorted(os.sched_getaffinity(0)))
+
+
+def collectives(kind):
+    if kind == "torch":
+        import torch
+
+        def make(values, dtype):
+            return torch.tensor(values, dtype=getattr(torch, dtype))
+    else:
+        make = np.array
+    dtypes = ["float32", "float64", "float16", "int32", "int64"] + ["bfloat16"] * (kind == "torch")
+
+    with distspawn.init() as job:
+        rank, ranks = job.rank, range(job.size)
+        for dtype in dtypes:
+            for op, expected in [("sum", sum(ranks)), ("min", 0), ("max", ranks[-1])]:
+                data = make([[rank] * 3] * 2, dtype)
+                assert job.allreduce(data, op) is data and data.tolist() == [[expected] * 3] * 2
+        data, out = make([rank], "float64"), make([0], "float64")
+        assert job.allreduce(data, "mean", out=out).item() == ranks[-1] / 2 and data[0] == rank
+        assert job.allreduce(make([1], "int32"), scope="node").item() == job.local_size
+        assert job.allreduce(make([], "float32")).tolist() == []
+        assert job.broadcast(make([rank], "uint8"), root=1).item() == 1
+        assert job.allgather(make([rank, 7], "int16")).tolist() == [[r, 7] for r in ranks]
+
+        replicas = [make([rank], "float64") for _ in range(rank + 1)]
+        job.allreduce_replicas(replicas, "mean")
+        mean = sum(r * (r + 1) for r in ranks) / sum(r + 1 for r in ranks)
+        means = [replica.item() for replica in replicas] + [job.weighted_mean(rank, rank + 1)]
+        for dtype in ("float32", "float64"):
+            means.append(job.weighted_mean(make(rank, dtype), rank + 1))
+            means += job.weighted_mean(make([rank, rank], dtype), rank + 1).tolist()
+        assert np.allclose(means, mean), means
+        assert raised(job.allreduce, make([0] * (rank + 1), "float32")).errno == errno.EPROTO
+        say()
+
+
+def refusals():
+    import torch
+
+    with distspawn.init() as job:
+        frozen = np.zeros(2)
+        frozen.flags.writeable = False
+        for data, words in [
+            (np.zeros(4)[::2], "ValueError: the array is strided"),
+            (torch.zeros(2, 3).t(), "ValueError: the tensor is strided"),
+            (torch.zeros(2).to_sparse(), "sparse"),
+            (torch.zeros(2, device="meta"), "is on meta"),
+            (np.zeros(2, "uint8"), "TypeError: cannot reduce uint8"),
+            (np.zeros(2, ">f4"), "cannot reduce >f4"),
+            (np.array([None]), "Python objects"),
+            (frozen, "read-only"),
+            ([1.0], "not list"),
+        ]:
+            error = raised(job.allreduce, data)
+            assert words in f"{type(error).__name__}: {error}", error
+        assert "one of sum" in str(raised(job.allreduce, np.zeros(1), "product"))
+        assert "expected 2 of" in str(raised(job.allreduce, np.zeros(2), out=np.zeros(1)))
+        assert raised(job.allreduce, np.zeros(1, "int32"), "mean").errno == errno.EINVAL
+        job.barrier()
+    assert "closed" in str(raised(job.barrier))
+    assert "timeout" in str(raised(distspawn.init, timeout=-1))
+    say()
+
+
+def ctrl_c(during):
+    """The timer is a Python thread, so it fires only if the wait has released the GIL."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT])
+    job = distspawn.init() if during == "barrier" else None
+    if distspawn.get_rank() == 0:
+        timer.start()
+        say(error=type(raised(job.barrier if job else distspawn.init)).__name__)
+        Path("interrupted").touch()
+    elif job:
+        while not Path("interrupted").exists():
+            time.sleep(0.05)
+        say(error=errno.errorcode[raised(lambda: [job.barrier(), job.barrier()]).errno])
+
+
+def one_writes(with_job):
+    @distspawn.only_on_rank(1, sync=True)
+    def write():
+        time.sleep(0.3)
+        return Path("written").write_text("ready")
+
+    job = distspawn.init() if with_job == "yes" else None
+    say(result=write(), text=Path("written").read_text(), size=distspawn.get_world_size())
+    del job
+
+
+def group():
+    import torch
+    import torch.distributed as dist
+
+    from distspawn.torch import process_group
+
+    def fail():
+        with process_group() as device:
+            with process_group():
+                outer = dist.group.WORLD
+            assert dist.group.WORLD is outer
+            dist.all_reduce(total := torch.ones(1, device=device))
+            say(total=total.item(), deterministic=torch.are_deterministic_algorithms_enabled())
+            dist.barrier()
+            raise KeyError
+
+    assert isinstance(raised(fail), KeyError)
+    assert not dist.is_initialized() and not torch.are_deterministic_algorithms_enabled()
+
+
+def hook_loses_a_peer():
+    import torch
+
+    from distspawn.torch import allreduce_hook, process_group
+
+    with distspawn.init() as job, process_group():
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+        model.register_comm_hook(job, allreduce_hook)
+        loss = model(torch.ones(2)).sum()
+        if job.is_main:
+            say(error=str(raised(loss.backward)))
+
+
+def staged_on_the_double():
+    """The hook's calls into libdistspawn-nccl, with memory and a stream from the GPU double."""
+    cuda, size = ctypes.CDLL(None), ctypes.c_size_t(4000)
+    memory, stream = ctypes.c_void_p(), ctypes.c_void_p()
+    with distspawn.init() as job:
+        values = np.full(1000, job.rank, "float32")
+        host = ctypes.c_void_p(values.ctypes.data)
+        assert not cuda.cudaSetDevice(job.gpus[0])
+        assert not cuda.cudaMalloc(ctypes.byref(memory), size)
+        assert not cuda.cudaStreamCreate(ctypes.byref(stream))
+        assert not cuda.cudaMemcpyAsync(memory, host, size, 1, stream)
+        buffer = SimpleNamespace(address=memory.value, count=1000, type=0)
+        job._submit(lambda: job._mean_on_gpu(buffer, stream.value)).result()
+        assert not cuda.cudaMemcpyAsync(host, memory, size, 2, stream)
+        assert not cuda.cudaStreamSynchronize(stream)
+        say(values=np.unique(values).tolist())
+
+
+def spawn(keywords):
+    distspawn.spawn(who, **json.loads(keywords))
+
+
+def spawn_inline():
+    seen, cpus = [], os.sched_getaffinity(0)
+    distspawn.spawn(lambda: seen.append((os.getpid(), os.environ["WORLD_SIZE"])), 1)
+    assert seen == [(os.getpid(), "1")]
+    assert "WORLD_SIZE" not in os.environ and os.sched_getaffinity(0) == cpus
+    error = raised(distspawn.spawn, lambda: {}["key"], 1)
+    assert isinstance(error, KeyError) and error.rank == 0
+    assert "top level" in str(raised(distspawn.spawn, lambda: None, 2))
+    assert "nonsense" in str(raised(distspawn.spawn, who, 2, options="nonsense"))
+    say()
+
+
+def fail_on_rank_one(how):
+    with distspawn.init() as job:
+        if job.rank == 1 and how == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if job.rank == 1:
+            raise KeyError(threading.Lock() if how == "unpicklable" else "no such sample")
+        job.barrier()
+
+
+def spawn_failure(how):
+    error = raised(distspawn.spawn, fail_on_rank_one, 3, args=[how])
+    say(type=type(error).__name__, culprit=error.rank, text=f"{error} {error.__cause__}")
+
+
+def idle():
+    ctypes.CDLL(None).prctl(15, b"idler")  # PR_SET_NAME
+    Path(f"up{distspawn.get_rank()}").touch()
+    time.sleep(600)
+
+
+def spawn_idlers():
+    distspawn.spawn(idle, 2)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

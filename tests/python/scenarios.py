@@ -110,7 +110,9 @@ def ctrl_c(during):
     elif job:
         while not Path("interrupted").exists():
             time.sleep(0.05)
-        say(error=errno.errorcode[raised(lambda: [job.barrier(), job.barrier()]).errno])
+        error = raised(lambda: [job.barrier(), job.barrier()])
+        assert "rank 0" in str(error), error
+        say(error=type(error).__name__)
 
 
 def one_writes(with_job):
@@ -166,7 +168,7 @@ def staged_on_the_double():
         host = ctypes.c_void_p(values.ctypes.data)
         assert not cuda.cudaSetDevice(job.gpus[0])
         assert not cuda.cudaMalloc(ctypes.byref(memory), size)
-        assert not cuda.cudaStreamCreate(ctypes.byref(stream))
+        assert not cuda.cudaStreamCreateWithFlags(ctypes.byref(stream), 1)
         assert not cuda.cudaMemcpyAsync(memory, host, size, 1, stream)
         buffer = SimpleNamespace(address=memory.value, count=1000, type=0)
         job._submit(lambda: job._mean_on_gpu(buffer, stream.value)).result()

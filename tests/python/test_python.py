@@ -79,7 +79,7 @@ def test_refusals(cluster, play):
     assert cluster.run(f"{play} refusals").records == [{"rank": 0}]
 
 
-@pytest.mark.parametrize(("during", "others"), [("barrier", ["EINTR"]), ("init", [])])
+@pytest.mark.parametrize(("during", "others"), [("barrier", ["Error"]), ("init", [])])
 def test_ctrl_c(cluster, play, during, others):
     ranks = cluster.run(f"{DS} -N2 -n2 {play} ctrl_c {during}", timeout=30).records
     assert column(ranks, "error") == ["KeyboardInterrupt", *others]

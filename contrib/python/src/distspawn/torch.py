@@ -8,6 +8,7 @@ from typing import Optional
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import GradBucket, HashStore  # dist has them too, but untyped
 
 from ._buffer import Buffer
 from ._job import Job
@@ -58,7 +59,7 @@ def _select_device() -> torch.device:
 def _open_group(device: torch.device) -> None:
     backend = "nccl" if device.type == "cuda" else "gloo"
     if get_world_size() == 1:
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
     elif "RANK" in os.environ:
         dist.init_process_group(backend)
     else:
@@ -70,7 +71,7 @@ def _close_group() -> None:
         dist.destroy_process_group()
 
 
-def allreduce_hook(job: Job, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+def allreduce_hook(job: Job, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
     """For model.register_comm_hook(job, allreduce_hook): averages while backward goes on."""
     if dist.get_world_size() != job.size:
         raise RuntimeError(

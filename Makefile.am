@@ -17,7 +17,13 @@ check_PROGRAMS =
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
-EXTRA_DIST = README.md
+EXTRA_DIST =
+
+dist_doc_DATA = README.md
+manualdir = $(docdir)/docs
+dist_manual_DATA = docs/admins.md docs/architecture.md docs/benchmarks.md docs/library.md \
+	docs/messages.md docs/users.md docs/allreduce.svg docs/plan.svg
+dist_man_MANS = docs/distspawn.1 docs/distspawn.3 docs/distspawn-spank.8
 
 include lib/build.mk
 include plugin/build.mk

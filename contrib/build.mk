@@ -1,6 +1,15 @@
 dist_pkgdata_SCRIPTS = contrib/private-cluster
-EXTRA_DIST += contrib/quickstart contrib/examples/ddp.py contrib/examples/ddp.sbatch \
-	contrib/examples/ddp2.sbatch
+EXTRA_DIST += contrib/quickstart $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/contrib/, \
+	examples/*.py examples/*.sbatch packaging/* python/*.* python/src/distspawn/*.*)))
+
+completiondir = $(datadir)/bash-completion/completions
+dist_completion_DATA = contrib/completion/distspawn
+
+pkgdata_DATA = contrib/plugstack.conf
+contrib/plugstack.conf: contrib/packaging/plugstack.conf.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) contrib && \
+		sed 's|[@]LIBDIR@|$(libdir)|' $(srcdir)/contrib/packaging/plugstack.conf.in >$@
+CLEANFILES = contrib/plugstack.conf
 
 noinst_PROGRAMS += contrib/examples/hello contrib/examples/ddp2
 contrib_examples_hello_LDADD = lib/libdistspawn.la

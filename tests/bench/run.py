@@ -75,6 +75,9 @@ def microseconds_by_size(command):
 
 def sweep(title, contestants, repeats, measure=microseconds_by_size):
     """Returns the table, and at each size the fastest peer's time over ours."""
+    if not MPICH.exists():
+        print("\nMPICH is left out; contrib/quickstart bench installs it")
+        contestants = {name: how for name, how in contestants.items() if "MPICH" not in name}
     samples = interleave(contestants, measure, repeats)
     table = {name: list(map(statistics.median, zip(*runs))) for name, runs in samples.items()}
     peers = [times for name, times in table.items() if name not in ("distspawn", "memcpy")]
@@ -89,7 +92,8 @@ def sweep(title, contestants, repeats, measure=microseconds_by_size):
 def build_peers():
     source = f"-O2 -DWITH_MPI {HERE}/allreduce.c"
     run(f"mpicc.openmpi {source} -o {OPEN_MPI}")
-    run(f"env MPICH_CC=cc {MPICH}/mpicc {source} -Wl,-rpath,{MPICH}/../lib -o {SCRATCH}/mpich")
+    if MPICH.exists():
+        run(f"env MPICH_CC=cc {MPICH}/mpicc {source} -Wl,-rpath,{MPICH}/../lib -o {SCRATCH}/mpich")
 
 
 def launch(repeats):
@@ -206,8 +210,35 @@ def start(repeats):
     return ours, theirs
 
 
+def launcher(repeats):
+    command = "tests/programs/distspawn run -n 2"
+    torchrun = f"{PYTHON} -m torch.distributed.run --nproc-per-node=2 --no-python"
+    contestants = {"distspawn run": f"{command} true", "torchrun": f"{torchrun} true"}
+    ours, theirs = race("Running true twice", contestants, repeats).values()
+    print(f"  {theirs / ours:.0f} times as fast; target 20: {verdict(theirs / ours >= 20)}")
+    # The largest of the launcher, its keeper and the workers.
+    run(f"time -f %M -o {SCRATCH}/kib {command} true")
+    mib = int((SCRATCH / "kib").read_text()) / 1024
+    print(f"  {mib:.1f} MiB resident; target under 10: {verdict(mib < 10)}")
+    return ours, theirs, mib
+
+
+def python(repeats):
+    package = f"PYTHONPATH={HERE}/../../contrib/python/src"
+    library = f"DISTSPAWN_LIBRARY={Path.cwd()}/lib/.libs/libdistspawn.so.0"
+    step = f"env {package} {library} srun --distspawn -N1 -n2 {PYTHON} {HERE}/from_python.py"
+    ratios = {}
+    for work, title in [("allreduce", "25 MiB from Python"), ("step", "A DDP training step")]:
+        contestants = {name: f"{step} {work} {name}" for name in ("distspawn", "Gloo")}
+        ours, theirs = race(title, contestants, repeats, lambda c: float(run(c))).values()
+        ratios[work] = theirs / ours
+        target = f"; target 3: {verdict(theirs / ours >= 3)}" if work == "allreduce" else ""
+        print(f"  {theirs / ours:.2f} times as fast{target}")
+    return ratios
+
+
 def main():
-    benchmarks = [launch, torch_start, plan, one_node, two_nodes, crowded, start]
+    benchmarks = [launch, torch_start, plan, one_node, two_nodes, crowded, start, launcher, python]
     names = [benchmark.__name__ for benchmark in benchmarks]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(names)} (default: all)")

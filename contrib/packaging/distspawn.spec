@@ -1,0 +1,89 @@
+# Built by contrib/packaging/build, which defines distspawn_version.
+%bcond_with nccl
+%global slurm_release() %(tar -xOf %{SOURCE0} distspawn-%{version}/contrib/packaging/slurm-release | sh -s %1)
+
+Name:           distspawn
+Version:        %{distspawn_version}
+Release:        1%{?dist}
+Summary:        Launch, plan and check training jobs
+License:        LicenseRef-Not-Chosen
+Source0:        distspawn-%{version}.tar.gz
+BuildRequires:  gcc make pkgconfig hwloc-devel numactl-devel pmix-devel ucx-devel slurm-devel
+Requires:       %{name}-libs = %{version}-%{release}
+
+%description
+Starts one worker for each GPU, beside that GPU, with or without Slurm.
+
+%package libs
+Summary:        Ranks and all-reduce for training jobs
+Requires:       ucx
+
+%description libs
+Starts under srun, torchrun or alone, and reduces within a node first and then across nodes.
+
+%package devel
+Summary:        Headers and pkg-config files for distspawn
+Requires:       %{name}-libs = %{version}-%{release}
+%if %{with nccl}
+Requires:       %{name}-nccl = %{version}-%{release}
+%endif
+
+%description devel
+Headers and pkg-config files.
+
+%package slurm
+Summary:        Slurm plugin that adds srun --distspawn
+Requires:       slurm >= %{slurm_release 0}
+Requires:       slurm < %{slurm_release 1}
+
+%description slurm
+Gives each task its rank, master, GPU, cores and NUMA node. It is built for one Slurm release.
+
+%if %{with nccl}
+%package nccl
+Summary:        NCCL communicators from one call
+Requires:       %{name}-libs = %{version}-%{release}
+
+%description nccl
+Also DDP2 reductions on device buffers, through NCCL or through the host.
+
+%files nccl
+%{_libdir}/libdistspawn-nccl.so.*
+%endif
+
+%prep
+%setup -q
+
+%build
+%configure --with-slurm --with-pmix --with-ucx --with-nccl=%{?with_nccl:yes}%{!?with_nccl:no}
+%make_build
+
+%install
+%make_install
+find %{buildroot} -name '*.la' -delete
+install -Dm644 -T %{buildroot}%{_datadir}/distspawn/plugstack.conf \
+    %{buildroot}%{_sysconfdir}/slurm/plugstack.conf.d/zz-distspawn.conf
+
+%post libs -p /sbin/ldconfig
+%postun libs -p /sbin/ldconfig
+
+%files
+%{_bindir}/distspawn
+%{_datadir}/bash-completion/completions/distspawn
+%{_datadir}/distspawn
+%{_datadir}/doc/distspawn
+%{_mandir}/man1/*
+
+%files libs
+%{_libdir}/libdistspawn.so.*
+
+%files devel
+%{_includedir}/*
+%{_libdir}/libdistspawn*.so
+%{_libdir}/pkgconfig/*
+%{_mandir}/man3/*
+
+%files slurm
+%config(noreplace) %{_sysconfdir}/slurm/plugstack.conf.d/zz-distspawn.conf
+%{_libdir}/slurm/distspawn.so
+%{_mandir}/man8/*

@@ -1,0 +1,23 @@
+/* What rank 0 is told by a rank that has the secret. */
+#include "boot/tcp_serve.c" /* NOLINT(bugprone-suspicious-include) */
+
+#include "fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct guest guests[2] = {{.present = true, {.size = 2}, ""}};
+    struct pollfd fds[2] = {0};
+    struct server server = {2, 1, .deadline = clock_now() + 1, .guests = guests, .fds = fds};
+    struct roster roster = {0};
+    struct hello hello;
+
+    if (size < sizeof hello)
+        return 0;
+    memcpy(&hello, data, sizeof hello);
+    admit(&server, connection_saying(data + sizeof hello, size - sizeof hello), &hello);
+    if (server.present == 2 && conclude(&server, make_cards(&server), &roster) == 0)
+        assert(roster_find(&roster, 0) >= 0);
+    roster_clear(&roster);
+    free(server.body);
+    return 0;
+}

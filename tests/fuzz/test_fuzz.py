@@ -1,0 +1,72 @@
+"""A short, seeded run of each libFuzzer target. DISTSPAWN_FUZZ_RUNS makes it longer."""
+
+import os
+import re
+import shutil
+import struct
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, SOURCE, need, run
+
+HERE = Path(__file__).parent
+RUNS = int(os.environ.get("DISTSPAWN_FUZZ_RUNS", 30000))
+
+CARD = struct.pack("<4i144x2i", 0, 0, 2, 0, 0, 1)
+SEEDS = {
+    "addresses": [b"[::1]:29500", b"n1,n2,4000,4001,1", b"distspawn-rendezvous-1 4000 secret n1"],
+    "environment": [
+        b"RANK=1\nWORLD_SIZE=2\nLOCAL_RANK=0\nMASTER_ADDR=a\nMASTER_PORT=9\nCUDA_VISIBLE_DEVICES=0",
+        b"SLURM_STEP_NUM_TASKS=2\nSLURM_PROCID=1\nSLURM_STEP_ID=0\nSLURM_LOCALID=0\nPMIX_RANK=1",
+    ],
+    "fleet": [struct.pack("<3i512x3i512x", 1, 2, 4, 7, 10, 3)],
+    "hello": [struct.pack("<4i160s4i144x4s", 1, 2, 0, 1000, b"n2", 0, 1, 0, 4, b"addr")],
+    "lists": [b"0-7,64-71", b"GPU-1234,MIG-5678,2", b"gpu[07-09,12],x"],
+    "lobby": [struct.pack("24s128s8s", b"fuzz", b"secret", b"hello")],
+    "note": [struct.pack("<3i256s512s", kind, 0, 7, b"n1", b"10.0.0.1") for kind in (0, 2)],
+    "reply": [struct.pack("<iI", 0, len(CARD)) + CARD],
+    "reports": [
+        b"GPU UUID: \t GPU-12\nlocation_id 256\n",
+        b'\xef\xbb\xbf<?xml?>\r\n<topology a="b">',
+    ],
+    "words": [
+        b"node,bind=strict,ports=4000-4100,iface=ib0,no-share,topology=/a b",
+        b"timeout=5,rendezvous=tcp://n1:29500",
+        b"-n 2 --gpus=0,1 --nnodes 2 --node-rank 0 --master n1:29500 -o verbose -- true",
+    ],
+}
+
+
+@pytest.fixture(scope="module")
+def clang(tmp_path_factory):
+    """The command that links a target with the product, all instrumented."""
+    need(shutil.which("clang"), "clang")
+    folder = tmp_path_factory.mktemp("fuzz")
+    query = "flags:; @echo $(AM_CPPFLAGS); echo $(HWLOC_LIBS) $(NUMA_LIBS) $(PMIX_LIBS)"
+    answer = run("make", "-sC", BUILD, "--eval", query, "flags", f"srcdir={SOURCE}", env={})
+    flags, libraries = map(str.split, answer.out.splitlines())
+    command = ["clang", "-g", "-O1", "-w", *flags, f"-I{BUILD}", f"-I{SOURCE}/plugin"]
+    command += ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
+    sources = [SOURCE / f"plugin/{name}.c" for name in ("master", "channel")]
+    for part in ("base", "launch", "boot", "spawn"):
+        sources += (SOURCE / "lib" / part).glob("*.c")
+    run(*command, "-c", *(s for s in sources if "pmix" not in s.name), cwd=folder, timeout=300)
+    run("ar", "rcs", "product.a", *folder.glob("*.o"), cwd=folder)
+    # No target reaches Slurm, whose functions a plugin finds in its host.
+    unresolved = "-no-pie", "-Wl,--unresolved-symbols=ignore-in-object-files"
+    return lambda *arguments: run(
+        *command, *arguments, folder / "product.a", *libraries, *unresolved
+    )
+
+
+@pytest.mark.parametrize("target", sorted(path.stem for path in HERE.glob("*.c")))
+def test_fuzz(cluster, clang, target):
+    clang(HERE / f"{target}.c", "-o", cluster.cwd / "target")
+    (cluster.cwd / "corpus").mkdir()
+    for index, seed in enumerate(SEEDS[target]):
+        (cluster.cwd / f"corpus/{index}").write_bytes(seed)
+    # Before clang 18, ASan can crash under the wide address randomization of new kernels.
+    command = f"setarch -R ./target -seed=1 -runs={RUNS} -max_len=20000 -close_fd_mask=2 corpus"
+    log = cluster.run(command, timeout=60 + RUNS // 500).err
+    assert f"Done {RUNS} runs" in log and int(re.findall(r"cov: (\d+)", log)[-1]) > 20

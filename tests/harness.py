@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -44,6 +45,11 @@ def ids(text):
     """The set that a list such as 0-3,8 names."""
     ranges = [[int(end) for end in item.split("-")] for item in text.split(",") if item]
     return {i for ends in ranges for i in range(ends[0], ends[-1] + 1)}
+
+
+def code_blocks(page, language):
+    """What a Markdown page tells its reader to type."""
+    return re.findall(rf"^```{language}\n(.*?)^```", (SOURCE / page).read_text(), re.S | re.M)
 
 
 @dataclass

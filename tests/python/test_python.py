@@ -16,10 +16,12 @@ from harness import (
     GPU_DOUBLE_LIBRARY,
     PYTHON,
     SOURCE,
+    code_blocks,
     need,
     need_torch,
     run,
 )
+from topologies import Machine, gpus
 
 HERE = Path(__file__).parent
 
@@ -165,5 +167,15 @@ def test_staged_path_on_the_gpu_double(cluster, play):
 
 
 def test_lightning_example(cluster, python):
-    step = f"{DS}=bind=strict -N2 -n4 {python} {EXAMPLES}/lightning_hook.py"
-    assert "4 ranks learnt y = 3.000x + 1.000" in cluster.run(step, timeout=180).out
+    shutil.copy(EXAMPLES / "lightning_hook.py", cluster.cwd)
+    # The stand-in GPUs are on no PCI bus, which bind=strict would refuse.
+    topology = Machine(devices=gpus(0, 0)).write(cluster.cwd / "node.xml")
+    cluster.script("python", f'exec {python} "$@"')
+    job = f"--distspawn=topology={topology} --wait -o out {EXAMPLES}/lightning_hook.sbatch"
+    cluster.run(f"PATH=$PWD:$PATH sbatch {job}; s=$?; cat out >&2; exit $s", timeout=180)
+    assert "4 ranks learnt y = 3.000x + 1.000" in (cluster.cwd / "out").read_text()
+
+
+def test_the_packages_readme(cluster, python):
+    (cluster.cwd / "main.py").write_text(code_blocks("contrib/python/README.md", "python")[0])
+    assert cluster.run(f"{python} main.py").out == "[2. 2. 2. 2.] 0.25\n"

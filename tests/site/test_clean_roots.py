@@ -1,0 +1,68 @@
+"""The README, the admins' page and another Slurm release, each in a clean Debian."""
+
+import os
+import re
+
+import pytest
+
+from harness import SOURCE, TOOLS, code_blocks, run
+
+SUITE = os.environ.get("DISTSPAWN_SUITE", "trixie")
+APT = "apt-get -qq install --no-install-recommends"
+
+
+def in_root(suite, script, *shared):
+    environment = os.environ | {"SHARED": ":".join(map(str, shared))}
+    command = [SOURCE / "tests/debian-root", suite, "bash", "-exc", script]
+    return run(*command, env=environment, timeout=1800).out
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A new user's first command, and then an admin's, with what they print and make."""
+    folder = tmp_path_factory.mktemp("packages")
+    first = code_blocks("README.md", "sh")[0].splitlines()[0]
+    script = f"""{first}
+        {code_blocks("docs/admins.md", "sh")[0]}
+        {APT} rpm
+        contrib/packaging/build rpm build/distspawn-*.tar.gz
+        rpm -qp --requires --list distspawn-slurm-*.rpm
+        mv ./*.deb ./*.rpm {folder}"""
+    return in_root("bookworm", script, folder), folder
+
+
+def test_the_readmes_first_command(built):
+    out, _ = built
+    assert "quickstart: installing" in out and re.search(r"NCCL: +no", out)
+    assert re.search(r"rank \d.* n1", out) and re.search(r"rank \d.* n2", out)
+
+
+def test_the_rpm_is_tied_to_its_slurm(built):
+    out, _ = built
+    assert "slurm < 22.06\nslurm >= 22.05\n" in out and "plugstack.conf.d/zz-distspawn.conf" in out
+
+
+def test_the_debs_install_and_run(built):
+    _, folder = built
+    _, install, check = code_blocks("docs/admins.md", "sh")
+    script = f"""cd {folder}; rm -r /src
+        apt-get -qq update
+        {APT} ./libdistspawn0_*.deb
+        if dpkg -l | grep -i slurm; then exit 1; fi
+        {install}
+        dpkg -s slurm-distspawn
+        {APT} slurmd slurmctld slurm-client munge iproute2 libpmix-dev
+        plugin=$(awk '/^optional/ {{ print $2 }}' /etc/slurm/plugstack.conf.d/zz-distspawn.conf)
+        cd /; setpriv --reuid=nobody --regid=nogroup --clear-groups \\
+            /usr/share/distspawn/private-cluster --plugin "$plugin" {check}"""
+    out = in_root("bookworm", script, folder)
+    assert "slurm-wlm-basic-plugins (<< 22.06)" in out and "GB/s" in out
+
+
+def test_the_cluster_tests_on_another_slurm():
+    script = f"""contrib/quickstart build
+        {APT} python3-pytest nftables procps
+        export DISTSPAWN_TOOLS={TOOLS}
+        make -sC build -j2 check PYTEST_FLAGS="-q cluster -k 'not 512'" """
+    out = in_root(SUITE, script, TOOLS / "torch", "/usr/local/cuda")
+    assert int(re.search(r"^(\d+) passed, 0 failed", out, re.M)[1]) > 150

@@ -1,0 +1,66 @@
+"""The manual and the completion keep up with the product."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import DISTSPAWN, SOURCE, need, run
+
+COMPLETION = Path("/usr/share/bash-completion/bash_completion")
+
+
+def missing_from(page, names):
+    text = (SOURCE / "docs" / page).read_text().replace("\\-", "-")
+    assert len(names) > 5
+    return [name for name in names if name not in text]
+
+
+@pytest.mark.parametrize("page", ["users.md", "distspawn-spank.8"])
+def test_every_word_is_listed(page):
+    words = re.findall(r"^  ([a-z][a-z2-]*=?)", run(DISTSPAWN, "plan", "-o", "help").out, re.M)
+    assert missing_from(page, words) == []
+
+
+def test_every_option_is_listed():
+    usage = "".join(run(DISTSPAWN, command, "--help").out for command in ("run", "plan", "check"))
+    assert missing_from("distspawn.1", re.findall(r"^  (-[a-z-]+)", usage, re.M)) == []
+
+
+def test_every_function_is_listed():
+    headers = "".join(path.read_text() for path in SOURCE.glob("include/*.h"))
+    functions = re.findall(r"^(?!typedef)\w.*\b(distspawn_\w+)\(", headers, re.M)
+    assert missing_from("distspawn.3", functions) == []
+
+
+@pytest.mark.parametrize("page", ["distspawn.1", "distspawn.3", "distspawn-spank.8"])
+def test_man_pages_render(page):
+    need(shutil.which("groff"), "groff")
+    assert run("groff", "-man", "-ww", "-z", SOURCE / "docs" / page).err == ""
+
+
+def test_links_lead_somewhere():
+    pages = [SOURCE / "README.md", *SOURCE.glob("docs/*.md")]
+    links = [p.parent / to for p in pages for to in re.findall(r"]\(([^)#:]+)[)#]", p.read_text())]
+    assert links and [link for link in links if not link.exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("pl", "plan"),
+        ("plan --s", "--svg"),
+        ("check --j", "--json"),
+        ("run --node", "--node-rank"),
+        ("run -o share,is", "share,isolate"),
+        ("run -o bind = st", "strict"),
+    ],
+)
+def test_completion(line, expected):
+    need(COMPLETION.exists(), "bash-completion")
+    script = f"""source {COMPLETION}; source {SOURCE}/contrib/completion/distspawn
+        COMP_WORDS=({DISTSPAWN} {line}) COMP_LINE="{DISTSPAWN} {line.replace(" = ", "=")}"
+        COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)) COMP_POINT=${{#COMP_LINE}} COMP_WORDBREAKS=' ='
+        _distspawn {DISTSPAWN}; echo "${{COMPREPLY[@]}}" """
+    assert run("bash", "-c", script).out.strip() == expected

@@ -18,7 +18,7 @@ check-gpu:
 
 bench: test-programs
 	$(test_environment) $(srcdir)/contrib/private-cluster -N4 --gpus 2 \
-		python3 $(srcdir)/tests/bench/run.py $(BENCH_FLAGS)
+		python3 -u $(srcdir)/tests/bench/run.py $(BENCH_FLAGS)
 
 check_PROGRAMS += tests/programs/distspawn
 tests_programs_distspawn_SOURCES = $(cli_distspawn_SOURCES)

@@ -186,14 +186,14 @@ def two_nodes(repeats):
 def crowded(repeats):
     step = "-N1 -n4 --overcommit"
     pin = """sh -c 'exec taskset -c $((${SLURM_PROCID:-$PMI_RANK} % 2)) "$0" "$@"'"""
-    # Without the heavy yield, this MPICH keeps its core for a whole time slice.
-    polite = "env MPIR_CVAR_POLLS_BEFORE_YIELD=1 MPIR_CVAR_POSIX_POLL_FREQUENCY=1"
+    # MPICH's shared-memory collectives never yield, and would take minutes for a large message.
+    polite = "env MPIR_CVAR_POLLS_BEFORE_YIELD=1 MPIR_CVAR_DEVICE_COLLECTIVES=none"
     yielding = "OMPI_MCA_mpi_yield_when_idle=1"
     mpich = f"{MPICH}/mpiexec -launcher fork -n 4 {pin} {SCRATCH}/mpich"
     contestants = {
         "distspawn": f"srun --mpi=pmix {step} {pin} {OURS}",
         "Open MPI, yielding": f"env {yielding} srun --mpi=pmix {step} {pin} {OPEN_MPI}",
-        "MPICH, yielding": f"{polite} MPIR_CVAR_ENABLE_HEAVY_YIELD=1 {mpich}",
+        "MPICH, yielding": f"{polite} {mpich}",
         "Gloo": f"srun --distspawn {step} {pin} {GLOO}",
     }
     table, mean, least = sweep("Four ranks on two cores", contestants, repeats)

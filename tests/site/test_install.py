@@ -47,7 +47,9 @@ def test_distcheck():
 def test_without_any_optional_part(cluster):
     options = "--enable-werror --without-slurm --without-pmix --without-ucx --without-nccl"
     shell(f"{SOURCE}/configure {options} CFLAGS=-O1; make {JOBS}", cluster.cwd)
-    assert not list(cluster.cwd.glob("*/.libs/*nccl*")) and not list(cluster.cwd.glob("plugin/*.la"))
+    assert not list(cluster.cwd.glob("*/.libs/*nccl*")) and not list(
+        cluster.cwd.glob("plugin/*.la")
+    )
     hello = "contrib/examples/hello"
     cluster.run(f"cli/distspawn run -n 2 {hello}")
     assert "UCX" in cluster.run(f"{DS} -N2 {hello}", status=1).err

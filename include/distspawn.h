@@ -46,7 +46,8 @@ void distspawn_finalize(distspawn_t *ds);
 
 /*
  * Makes the collective in progress, or else the next, fail with -EINTR, here and on the other
- * ranks. Any thread or signal handler may call it, until the handle is finalized. Accepts NULL.
+ * ranks; a node that hears only that this one has left gives -ECONNRESET. Any thread or signal
+ * handler may call it, until the handle is finalized. Accepts NULL.
  */
 void distspawn_interrupt(distspawn_t *ds);
 

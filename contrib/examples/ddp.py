@@ -5,6 +5,7 @@ import sys
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported any later, it keeps the group alive, which can abort at exit
 from torch.nn.parallel import DistributedDataParallel
 
 SAMPLES, STEPS = 840, 20  # 840 splits evenly among up to 8 ranks
@@ -42,7 +43,6 @@ def main() -> None:
         print(f"trained on {size} ranks; rank 0's last loss is {loss:.4f}")
         if sys.argv[1:]:
             torch.save(model.state_dict(), sys.argv[1])
-    dist.barrier()
     del replica  # before the group that it uses
     dist.destroy_process_group()
 

@@ -1,6 +1,5 @@
-# Built by contrib/packaging/build, which defines distspawn_version.
+# Built by contrib/packaging/build, which defines distspawn_version, slurm_release and slurm_next.
 %bcond_with nccl
-%global slurm_release() %(tar -xOf %{SOURCE0} distspawn-%{version}/contrib/packaging/slurm-release | sh -s %1)
 
 Name:           distspawn
 Version:        %{distspawn_version}
@@ -33,8 +32,8 @@ Headers and pkg-config files.
 
 %package slurm
 Summary:        Slurm plugin that adds srun --distspawn
-Requires:       slurm >= %{slurm_release 0}
-Requires:       slurm < %{slurm_release 1}
+Requires:       slurm >= %{slurm_release}
+Requires:       slurm < %{slurm_next}
 
 %description slurm
 Gives each task its rank, master, GPU, cores and NUMA node. It is built for one Slurm release.

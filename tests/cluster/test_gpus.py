@@ -179,8 +179,8 @@ def test_step_that_lost_the_jobs_cpus_per_task(cluster):
     def warnings(step):
         return cluster.run(f"salloc -c2 -n1 {step} true").messages
 
-    (message,) = warnings(f"{DS} --exact")
-    assert "use srun -c 2" in message
+    cpus = cluster.tasks("salloc -c2 -n1 srun --exact")[0]["mask"]  # newer releases keep both
+    assert ["use srun -c 2" in m for m in warnings(f"{DS} --exact")] == [True] * (cpus != "0-1")
     assert warnings(f"{DS} -c2") == warnings(f"{DS} -c1") == []
 
 

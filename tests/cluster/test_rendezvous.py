@@ -150,4 +150,8 @@ def test_a_rank_that_stays_away_is_named(cluster, how, code, victim):
 @pytest.mark.parametrize("rank", [0, 1])
 def test_interrupt(cluster, rank):
     ranks = cluster.run(f"{DS} -N2 -n4 {SCENARIO} interrupt {rank}").records
-    assert [rank["rc"] for rank in ranks] == [-errno.EINTR] * 4
+    codes = [-rank["rc"] for rank in ranks]
+    assert codes[:2] == [errno.EINTR] * 2 and codes[2] == codes[3] in (
+        errno.EINTR,
+        errno.ECONNRESET,
+    )

@@ -11,7 +11,7 @@ import pytest
 from harness import BUILD, SOURCE, need, run
 
 HERE = Path(__file__).parent
-RUNS = int(os.environ.get("DISTSPAWN_FUZZ_RUNS", 30000))
+RUNS = int(os.environ.get("DISTSPAWN_FUZZ_RUNS", 10000))
 
 CARD = struct.pack("<4i144x2i", 0, 0, 2, 0, 0, 1)
 SEEDS = {

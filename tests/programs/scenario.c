@@ -111,8 +111,8 @@ static int lose(char **arguments)
 static void interrupt_job(int signal)
 {
     (void)signal;
-    distspawn_interrupt(
-        ds); /* NOLINT(bugprone-signal-handler,cert-sig30-c): it promises to be safe */
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it promises to be safe */
+    distspawn_interrupt(ds);
 }
 
 /* interrupt RANK: that rank is interrupted while all wait for the last, who is busy. */

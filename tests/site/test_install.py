@@ -46,7 +46,7 @@ def test_distcheck():
 
 def test_without_any_optional_part(cluster):
     options = "--enable-werror --without-slurm --without-pmix --without-ucx --without-nccl"
-    shell(f"{SOURCE}/configure {options} CFLAGS=-O1; make {JOBS}", cluster.cwd)
+    shell(f"{SOURCE}/configure {options} CFLAGS=-O0; make {JOBS}", cluster.cwd)
     assert not list(cluster.cwd.glob("*/.libs/*nccl*")) and not list(
         cluster.cwd.glob("plugin/*.la")
     )

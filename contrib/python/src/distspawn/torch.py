@@ -8,6 +8,7 @@ from typing import Optional
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported any later, it keeps the group alive, which can abort at exit
 from torch._C._distributed_c10d import GradBucket, HashStore  # dist has them too, but untyped
 
 from ._buffer import Buffer

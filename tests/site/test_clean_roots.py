@@ -41,7 +41,7 @@ def test_the_readmes_first_command(built):
 
 def test_the_rpm_is_tied_to_its_slurm(built):
     out, _ = built
-    assert "slurm < 22.06\nslurm >= 22.05\n" in out and "plugstack.conf.d/zz-distspawn.conf" in out
+    assert "slurm >= 22.05\nslurm < 22.06\n" in out and "plugstack.conf.d/zz-distspawn.conf" in out
 
 
 def test_the_debs_install_and_run(built):

@@ -56,6 +56,11 @@ AC_MSG_CHECKING([for Slurm's headers])
 SLURM_CFLAGS=${ds_dir:+-isystem $ds_dir/include}
 DS_CHECK_USABLE([SLURM], [slurm/spank.h], [return ESPANK_SUCCESS;])
 AC_MSG_RESULT([$ds_found])
+ds_saved_cppflags=$CPPFLAGS CPPFLAGS="$CPPFLAGS $SLURM_CFLAGS"
+AC_CHECK_DECL([slurm_free_ctl_conf], [],
+    [AC_DEFINE([slurm_free_ctl_conf], [slurm_free_conf], [Its name in Slurm 26.05.])],
+    [#include <slurm/slurm.h>])
+CPPFLAGS=$ds_saved_cppflags
 ])
 
 # DS_LOCATE(PREFIX, HEADER, LIBRARY, DIRECTORIES)

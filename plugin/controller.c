@@ -5,6 +5,7 @@
 #include <slurm/slurm.h>
 
 #include "base/text.h"
+#include "config.h"
 
 #define SINCE(major, minor) (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(major, minor, 0))
 

@@ -94,7 +94,9 @@ def test_export_none(cluster):
 def test_without_the_option_nothing_changes(boot):
     def variables(cluster, launch):
         (task,) = cluster.tasks(f"{launch} --export=PATH")
-        return {n: v for n, v in task.items() if not re.search("PORT|PID|SPANK|JOB_?ID|TIME", n)}
+        return {
+            n: v for n, v in task.items() if not re.search("PORT|PID|SLUID|SPANK|JOB_?ID|TIME", n)
+        }
 
     bare = variables(boot("--plugin none"), "srun")
     assert variables(cluster := boot("--site node,verbose"), "srun") == bare
@@ -105,7 +107,9 @@ def test_slurm_variables_are_left_alone(cluster):
     job = "salloc -N1 -n2 --gpus-per-task=1 -w n1"
     bare, ours = (cluster.tasks(f"{job} {launch}")[1] for launch in ("srun", DS))
     for name in bare:
-        if name.startswith("SLURM_") and not re.search("PORT|PID|JOB_?ID|JOB_NAME|TIME|PRIO", name):
+        if name.startswith("SLURM_") and not re.search(
+            "PORT|PID|SLUID|JOB_?ID|JOB_NAME|TIME|PRIO", name
+        ):
             assert ours[name] == bare[name], name
     assert [name for name in ours if name.startswith("SLURM_DISTSPAWN")] == []
 

@@ -34,13 +34,16 @@ strike() {
     esac
 }
 [[ $rank != "$victim" ]] || strike >/dev/null 2>&1 &
-INIT=timeout=2 exec SCENARIO loop 1000000000
+INIT=timeout=2 exec SCENARIO loop 1000000000 >"record.$rank"
 """.replace("SCENARIO", str(SCENARIO))
 
 CUT_OFF = """
 until node=$(ls cut.* 2>/dev/null); do sleep 0.01; done
 port=port${node#cut.n}
-ip link set $port nomaster; sleep 4; ip link set $port master switch
+ip link set $port nomaster
+until grep -qs rc record.*; do sleep 0.1; done
+sleep 1
+ip link set $port master switch
 """
 
 
@@ -55,8 +58,9 @@ def test_fault(cluster, seed):
     result = cluster.together(f"{chance.choice(LAUNCHERS)} {job}", switch, timeout=90)
 
     assert " is false" not in result.err
-    assert all(rank["rc"] < 0 for rank in result.records)
-    assert result.status[0] != 0 or len(result.records) >= 5
+    records = cluster.run("cat record.*", status=None).records
+    assert all(rank["rc"] < 0 for rank in records)
+    assert result.status[0] != 0 or len(records) >= 5
     cluster.expect_gone("'scenario|distspawn'")
     leftovers = "ls -A /dev/shm; tail -n +2 /proc/sysvipc/shm"
     assert cluster.run(f"for n in n1 n2 n3 n4; do on-node $n sh -c '{leftovers}'; done").out == ""

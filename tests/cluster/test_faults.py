@@ -39,7 +39,7 @@ INIT=timeout=2 exec SCENARIO loop 1000000000 >"record.$rank"
 
 CUT_OFF = """
 until node=$(ls cut.* 2>/dev/null); do sleep 0.01; done
-port=port${node#cut.n}
+port=port$((${node#cut.n} - 1))
 ip link set $port nomaster
 until grep -qs rc record.*; do sleep 0.1; done
 sleep 1

@@ -49,12 +49,14 @@ def test_an_installed_slurm_is_not_consulted(public_copy):
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_when_it_is_killed(public_copy, how):
-    places = [Path(place) for place in ("/tmp", "/run", "/dev/shm")]
-    before = [set(place.iterdir()) for place in places]
+    # Root's files come and go with whatever else the machine is doing.
+    user, uid = (NOBODY, 65534) if os.getuid() == 0 else ([], os.getuid())
+    find = ["find", "/tmp", "/run", "/dev/shm", "-maxdepth", 1, "-uid", uid]
+    before = run(*find, status=None).out
     job = ["srun", "--mpi=pmix", "sh", "-c", "readlink /proc/self/ns/pid; sleep 100"]
     # A shell starts its background jobs, such as this test run, with SIGINT ignored.
-    command = ["env", "--default-signal=INT", *public_copy, *job]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command = ["env", "--default-signal=INT", *user, *public_copy, *job]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd="/") as process:
         namespace = process.stdout.readline().strip()
         assert len(processes_in(namespace)) > 5
         process.send_signal(how)
@@ -62,7 +64,7 @@ def test_nothing_is_left_when_it_is_killed(public_copy, how):
     while processes_in(namespace):
         assert time.monotonic() < deadline
         time.sleep(0.05)
-    assert [set(place.iterdir()) for place in places] == before
+    assert run(*find, status=None).out == before
 
 
 def test_forbidden_namespaces_are_explained(public_copy):

@@ -75,7 +75,7 @@ static void try_host(struct finding *own, distspawn_t *ds)
     float *buffers = malloc(2 * PROBE_BYTES);
     int rc = buffers ? sum_on_host(ds, buffers, buffers + PROBE_BYTES / sizeof *buffers,
                                    &own->trials[TRIAL_HOST].seconds)
-                     : distspawn_private_fail(ds, distspawn_private_error(ENOMEM, "out of memory"));
+                     : fail_for_no_memory(ds);
 
     keep_fault(own->trials[TRIAL_HOST].fault, rc);
     free(buffers);

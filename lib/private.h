@@ -1,6 +1,8 @@
 /* What libdistspawn exports for libdistspawn-nccl and the command, which are installed with it. */
 #pragma once
 
+#include <errno.h>
+
 #include "distspawn.h"
 
 /* Sets this thread's last error, and returns -code. */
@@ -27,6 +29,11 @@ int distspawn_private_watch(distspawn_t *ds);
 
 /* Fails the handle, and the other ranks, with this thread's last error. */
 int distspawn_private_fail(distspawn_t *ds, int rc);
+
+static inline int fail_for_no_memory(distspawn_t *ds)
+{
+    return distspawn_private_fail(ds, distspawn_private_error(ENOMEM, "out of memory"));
+}
 
 double distspawn_private_timeout(const distspawn_t *ds);
 const char *distspawn_private_rendezvous(const distspawn_t *ds);

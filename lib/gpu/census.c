@@ -108,11 +108,6 @@ static int judge_identities(struct identity *all, size_t count, const struct rep
     return 0;
 }
 
-static int run_out_of_memory(const distspawn_nccl_t *group)
-{
-    return distspawn_private_fail(group->ds, distspawn_private_error(ENOMEM, "out of memory"));
-}
-
 static int find_shared_gpus(const distspawn_nccl_t *group, struct identity *own,
                             const struct report *reports, int tasks)
 {
@@ -125,7 +120,7 @@ static int find_shared_gpus(const distspawn_nccl_t *group, struct identity *own,
 
     struct identity *all = calloc((size_t)MAX(tasks, 1) * most, sizeof *all);
     if (!all)
-        return run_out_of_memory(group);
+        return fail_for_no_memory(group->ds);
 
     int rc = distspawn_allgather(group->ds, group->scope, own, all, most * sizeof *own);
     if (rc == 0)
@@ -143,7 +138,7 @@ int census_take(distspawn_nccl_t *group)
     struct identity identities[GPUS_MAX] = {0};
 
     if (!reports)
-        return run_out_of_memory(group);
+        return fail_for_no_memory(group->ds);
     gethostname(own.node, sizeof own.node - 1);
     ncclGetVersion(&own.version);
     group->version = own.version;

@@ -66,7 +66,7 @@ int distspawn_nccl_init(distspawn_nccl_t **out, distspawn_t *ds, enum distspawn_
 
     distspawn_nccl_t *group = malloc(sizeof *group);
     if (!group)
-        return distspawn_private_fail(ds, refuse(ENOMEM, "out of memory"));
+        return fail_for_no_memory(ds);
     *group = (distspawn_nccl_t){ds, scope, paths, .count = distspawn_gpu_count(ds)};
     for (int i = 0; i < group->count; i++)
         group->members[i].device = distspawn_gpu(ds, i);

@@ -66,7 +66,7 @@ static int run(struct probe *probe, double *seconds)
     int rc = 0, verdict = 0;
 
     if (!probe->host)
-        return distspawn_private_fail(group->ds, distspawn_private_error(ENOMEM, "out of memory"));
+        return fail_for_no_memory(group->ds);
     for (int i = 0; rc == 0 && i < group->count; i++)
         rc = upload(probe, i);
     if (rc < 0 || (rc = reduce(probe, 1)) < 0)

@@ -7,8 +7,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-#define TRANSFER_SECONDS 5
-
 struct outcome outcome_of_error(int rc)
 {
     struct outcome outcome = {.exit_code = 1, .error = -rc, .rank = -1};

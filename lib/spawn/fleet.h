@@ -11,6 +11,8 @@
 #include "launch/port.h"
 #include "spawn/site.h"
 
+#define TRANSFER_SECONDS 5 /* for one message on a link */
+
 /* How a job, or one node's part of it, ended. */
 struct outcome {
     int32_t exit_code; /* 0 for success */

@@ -13,7 +13,6 @@
 #include "launch/plan.h"
 
 #define PURPOSE "distspawn launchers 1"
-#define TRANSFER_SECONDS 5
 #define KEEP_ALIVE_SECONDS 30
 #define BAD_NEWS_SECONDS 10 /* that a node which cannot start spends on telling the others */
 #define REJECTIONS_MAX 8

@@ -4,7 +4,8 @@ EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/tests/, 
 test_environment = DISTSPAWN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1
 
 .PHONY: test-programs bench check-gpu
-test-programs: all $(check_PROGRAMS) $(check_LTLIBRARIES)
+# Not all, whose second make would build the same libraries at the same time under -j.
+test-programs: all-am $(check_PROGRAMS) $(check_LTLIBRARIES)
 
 check-local: test-programs
 	@for python in python3 /usr/bin/python3; do \

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "cli.h"
-#include "spawn/crew.h"
 #include "spawn/family.h"
+#include "spawn/keeper.h"
 
 static const char usage[] =
     "Usage: distspawn run [OPTION]... [--] COMMAND [ARGUMENT]...\n"

@@ -18,6 +18,7 @@ lib_liblaunch_la_SOURCES = \
 	lib/launch/options.c lib/launch/options.h \
 	lib/launch/plan.c lib/launch/plan.h \
 	lib/launch/port.c lib/launch/port.h \
+	lib/launch/supplied.c lib/launch/supplied.h \
 	lib/launch/visible.c lib/launch/visible.h
 lib_liblaunch_la_LIBADD = $(HWLOC_LIBS) $(NUMA_LIBS)
 
@@ -25,9 +26,11 @@ lib_liblaunch_la_LIBADD = $(HWLOC_LIBS) $(NUMA_LIBS)
 noinst_LTLIBRARIES += lib/libspawn.la
 lib_libspawn_la_SOURCES = \
 	lib/spawn/arguments.c lib/spawn/arguments.h \
-	lib/spawn/crew.c lib/spawn/crew.h lib/spawn/keeper.c \
+	lib/spawn/crew.c lib/spawn/crew.h \
 	lib/spawn/family.c lib/spawn/family.h \
 	lib/spawn/fleet.c lib/spawn/fleet.h lib/spawn/fleet_meet.c \
+	lib/spawn/hostlist.c lib/spawn/hostlist.h \
+	lib/spawn/keeper.c lib/spawn/keeper.h \
 	lib/spawn/site.c lib/spawn/site.h
 lib_libspawn_la_LIBADD = lib/liblaunch.la
 

@@ -7,10 +7,11 @@ plugin_distspawn_la_SOURCES = \
 	plugin/hooks.c plugin/handover.h \
 	plugin/board.c plugin/board.h \
 	plugin/channel.c plugin/channel.h \
+	plugin/choice.c plugin/choice.h \
 	plugin/client.c plugin/client.h \
+	plugin/command_line.c plugin/command_line.h \
 	plugin/controller.c plugin/controller.h \
-	plugin/cpu_bind.c plugin/cpu_bind.h \
-	plugin/leader.c plugin/leader.h \
+	plugin/leader.c plugin/leader.h plugin/leader_network.c \
 	plugin/master.c plugin/master.h \
 	plugin/srun.c plugin/srun.h \
 	plugin/stepd.c plugin/stepd.h \

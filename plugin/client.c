@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "handover.h"
+#include "launch/supplied.h"
 
 /* Slurm's own record of the last --distspawn that sbatch or salloc was given. */
 #define INHERITED_OPTION "SLURM_SPANK__SLURM_SPANK_OPTION_distspawn_distspawn"
@@ -18,6 +19,11 @@ static _Noreturn void refuse(void)
 {
     fprintf(stderr, "distspawn: %s\n", error_text());
     exit(2);
+}
+
+void client_start(void)
+{
+    supplied_withdraw(&process_env, "SLURM_NTASKS_PER_NODE");
 }
 
 void client_add_words(const char *argument)

@@ -3,6 +3,10 @@
 
 #include "launch/options.h"
 
+/* Before Slurm reads its options from the environment, where an enclosing step may have left ours.
+ */
+void client_start(void);
+
 void client_add_words(const char *argument);
 
 /* Adds the site's words, and leaves the user's in the environment. */

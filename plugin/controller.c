@@ -11,6 +11,9 @@
 
 /* Exported by every release, but missing from the installed headers. */
 uint16_t *slurm_get_srun_port_range(void);
+void slurm_xfree(void **memory);
+/* Slurm's own, which a later release may drop. */
+char *slurm_conf_get_address(const char *node) __attribute__((weak));
 
 bool step_identify(struct step_id *id, spank_t spank)
 {
@@ -57,10 +60,17 @@ bool controller_find_nodes(struct step_id id, char first[HOST_MAX], char other[H
 void controller_node_address(char address[HOST_MAX], const char *node)
 {
     node_info_msg_t *info = NULL;
-    bool known = slurm_load_node_single(&info, (char *)node, SHOW_ALL) == SLURM_SUCCESS &&
-                 info->record_count == 1 && info->node_array->node_addr;
+    const char *found = NULL;
+    void *configured = NULL;
 
-    text_copy(address, HOST_MAX, known ? info->node_array->node_addr : node);
+    if (slurm_load_node_single(&info, (char *)node, SHOW_ALL) == SLURM_SUCCESS &&
+        info->record_count == 1)
+        found = info->node_array->node_addr;
+    /* Under PrivateData=nodes there is only slurm.conf, which lacks cloud nodes' addresses. */
+    if (!found && slurm_conf_get_address)
+        found = configured = slurm_conf_get_address(node);
+    text_copy(address, HOST_MAX, found ? found : node);
+    slurm_xfree(&configured);
     slurm_free_node_info_msg(info);
 }
 

@@ -21,7 +21,7 @@ bool step_identify(struct step_id *id, spank_t spank);
 /* The node that holds rank 0, and another of the step's or "". One request. */
 bool controller_find_nodes(struct step_id id, char first[HOST_MAX], char other[HOST_MAX]);
 
-/* The node's NodeAddr, or its name where PrivateData hides that. One request. */
+/* The node's NodeAddr, or failing that its name. One request. */
 void controller_node_address(char address[HOST_MAX], const char *node);
 
 /* Signals every component of the step. False if the job is ending already. */

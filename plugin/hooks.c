@@ -35,12 +35,16 @@ int slurm_spank_init(spank_t spank, int count, char **site_words)
 
     (void)count, (void)site_words;
     spank_option_register(spank, &option);
+    if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR)
+        client_start();
     return 0;
 }
 
 /* In a heterogeneous job this runs once for each component. */
 int slurm_spank_init_post_opt(spank_t spank, int count, char **site_words)
 {
+    if (spank_context() == S_CTX_LOCAL)
+        srun_count_component(); /* a later one may be the first to ask */
     if (!requested || spank_remote(spank))
         return 0;
 

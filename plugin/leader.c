@@ -4,109 +4,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
 #include "handover.h"
 
-/* Rank 0's node may still be running its prolog or fetching a container. */
-#define MASTER_SECONDS 900
-#define ASK_ATTEMPTS 3
-
-static const char *variable(const struct task *task, const char *name)
-{
-    const char *value = task->env.get(&task->env, name);
-
-    return value ? value : "";
-}
-
-static int ask_srun(const struct task *task, const char *address, char answer[MASTER_TEXT_MAX])
-{
-    struct note note = {.kind = NOTE_ASK_MASTER, .rank = task->rank};
-    double deadline = clock_now() + MASTER_SECONDS, pause = 0.002;
-    int failures = 0;
-
-    text_copy(note.node, sizeof note.node, task->node);
-    text_copy(note.text, sizeof note.text, address);
-    while (clock_now() < deadline) {
-        int rc = channel_send(&task->channel, &note, answer);
-
-        if (rc == 0 && *answer)
-            return 0;
-        if (rc < 0 && ++failures == ASK_ATTEMPTS)
-            return error_set(-rc,
-                             "%s cannot reach srun at %s port %s, as iface= and heterogeneous "
-                             "steps must; run srun from sbatch, or have SrunPortRange opened",
-                             task->node, variable(task, "SLURM_LAUNCH_NODE_IPADDR"),
-                             variable(task, HANDOVER_CHANNEL));
-        clock_sleep(pause);
-        pause = MIN(pause * 2, 0.5);
-    }
-    return error_set(ETIMEDOUT, "rank 0 did not start within %d s", MASTER_SECONDS);
-}
-
-static int reserve_ports(const struct task *task, const struct master *master)
-{
-    struct port_locks *locks = &task->step->locks;
-
-    for (int which = 0; which < PORT_COUNT; which++)
-        if (port_reserve(locks, which, master->ports[which]) < 0)
-            return error_set(EADDRINUSE,
-                             "port %d is in use on %s; try again, or choose another with "
-                             "--distspawn=port=N or ports=LO-HI",
-                             master->ports[which], task->node);
-    return 0;
-}
-
-static int find_master(const struct task *task, struct master *master, const char *own_address)
-{
-    const struct options *options = &task->step->options;
-    bool by_interface = *own_address && !*options->addr;
-    char text[MASTER_TEXT_MAX];
-    int rc = 0;
-
-    text_copy(text, sizeof text, variable(task, HANDOVER_MASTER));
-    if (!*text || (by_interface && task->node_count > 1))
-        rc = ask_srun(task, own_address, text);
-    if (rc < 0 || (rc = master_parse(master, text)) < 0)
-        return rc;
-    if (*options->addr)
-        text_copy(master->host, sizeof master->host, options->addr);
-    else if (by_interface && task->rank == 0)
-        text_copy(master->host, sizeof master->host, own_address);
-    return task->rank == 0 && !master->reserved ? reserve_ports(task, master) : 0;
-}
-
-static int prepare_network(const struct task *task, struct board_notices *notices)
-{
-    const char *iface = task->step->options.iface;
-
-    if (*iface && network_select(&notices->network, iface) < 0)
-        return error_set(ENODEV, "%s: %s", task->node, error_text());
-
-    int rc = find_master(task, &notices->master, notices->network.address);
-    if (rc == 0 && !*iface && task->node_count > 1) {
-        const char *hosts[] = {notices->master.host, notices->master.neighbour,
-                               variable(task, "SLURM_LAUNCH_NODE_IPADDR")};
-
-        network_repair(&notices->network, hosts, LENGTH(hosts));
-    }
-    return rc;
-}
-
 /* The N of a --gpus-per-task=N that Slurm turned into a binding, or 0. */
 static int bound_gpus_per_task(const struct task *task)
 {
-    const char *found = strstr(variable(task, "SLURMD_TRES_BIND"), "per_task:");
+    const char *found = strstr(task_variable(task, "SLURMD_TRES_BIND"), "per_task:");
 
     return found ? (int)MIN(strtoul(found + strlen("per_task:"), NULL, 10), GPUS_MAX) : 0;
 }
 
 static int gpus_per_task(const struct task *task)
 {
-    const char *asked = variable(task, "SLURM_GPUS_PER_TASK"), *after_type = strrchr(asked, ':');
+    const char *asked = task_variable(task, HANDOVER_GPUS_PER_TASK);
     int count = bound_gpus_per_task(task);
 
+    if (!*asked)
+        asked = task_variable(task, "SLURM_GPUS_PER_TASK");
+
+    const char *after_type = strrchr(asked, ':');
     if (count == 0)
         text_to_int(after_type ? after_type + 1 : asked, 1, GPUS_MAX, &count);
     return count;
@@ -141,13 +59,15 @@ static void warn_of_few_cpus(const struct task *task)
 
     for (int id = 0; id < board->task_count; id++)
         idset_merge(&all, &board->holdings[id].cpus);
-    text_to_int(variable(task, "SLURM_CPUS_PER_TASK"), 1, IDSET_LIMIT, &wanted);
+    text_to_int(task_variable(task, "SLURM_CPUS_PER_TASK"), 1, IDSET_LIMIT, &wanted);
 
     int cpus = idset_count(&all);
+    if (*task_variable(task, "SLURM_HET_SIZE")) /* the number may be another component's */
+        wanted = 1;
     if (cpus >= wanted * board->task_count || task->step->cpus_chosen ||
-        *variable(task, "SLURM_OVERCOMMIT"))
+        *task_variable(task, "SLURM_OVERCOMMIT"))
         return;
-    if (strcmp(variable(task, HANDOVER_CPU_BIND), "inherited") == 0)
+    if (strcmp(task_variable(task, HANDOVER_CPU_BIND), "inherited") == 0)
         task_tell(task, NOTE_WARN_FEW_CPUS,
                   "%d tasks on %s are crowded onto CPUs %s, as SLURM_CPU_BIND is inherited from an "
                   "enclosing step; unset it before srun",
@@ -172,7 +92,7 @@ static int make_plan(const struct task *task, const struct machine *machine)
         .gpus_per_task = gpus_per_task(task),
         .from_slurm = true,
         .cpus_chosen = step->cpus_chosen,
-        .mem_chosen = *variable(task, "SLURM_MEM_BIND_TYPE"),
+        .mem_chosen = *task_variable(task, "SLURM_MEM_BIND_TYPE"),
         .confined = is_confined(task),
     };
 
@@ -197,7 +117,7 @@ static int make_plan(const struct task *task, const struct machine *machine)
 int leader_prepare_node(const struct task *task)
 {
     struct step *step = task->step;
-    int rc = prepare_network(task, step->board.notices);
+    int rc = leader_prepare_network(task);
 
     if (rc == 0 && !step->machine &&
         machine_load(&step->machine, step->options.topology, &step->driver) < 0)

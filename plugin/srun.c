@@ -4,29 +4,22 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "channel.h"
-#include "controller.h"
-#include "cpu_bind.h"
+#include "choice.h"
+#include "command_line.h"
 #include "handover.h"
-#include "launch/network.h"
 
 /* After srun_start, only the thread touches this until it is joined. */
 static struct {
-    const struct options *options;
-    int components;
-    struct step_id id;
+    struct choice choice;
     struct lobby *lobby;
     pthread_t thread;
     int stop; /* an eventfd, once the thread runs */
-    struct port_locks locks;
-    char master[MASTER_TEXT_MAX];
-    bool rank_zero_asked;
     bool shown[NOTE_KINDS];
     bool ending;
     int exit_code;
@@ -69,46 +62,21 @@ static void open_channel(void)
         set_number(HANDOVER_CHANNEL, socket_port(listener));
 }
 
+void srun_count_component(void)
+{
+    srun.choice.components++;
+}
+
 void srun_prepare(const struct options *options)
 {
-    srun.options = options;
-    if (srun.components++ > 0)
+    if (srun.choice.options)
         return;
+    srun.choice.options = options;
+    unsetenv(HANDOVER_GPUS_PER_TASK);
     unsetenv(HANDOVER_MASTER);
     unsetenv(HANDOVER_CHANNEL);
-    setenv(HANDOVER_CPU_BIND, cpu_bind_origin(), 1);
+    setenv(HANDOVER_CPU_BIND, command_line_cpu_bind_origin(), 1);
     open_channel();
-}
-
-static void choose_master(const char *node, const char *other_node)
-{
-    struct master master = {0};
-
-    controller_node_address(master.host, node);
-    text_copy(master.neighbour, sizeof master.neighbour, other_node);
-    if (*other_node && strcmp(master.host, node) != 0) /* a site that gives its nodes a NodeAddr */
-        controller_node_address(master.neighbour, other_node);
-    master.reserved = network_is_this_host(master.host) && port_locks_open(&srun.locks) == 0;
-
-    unsigned seed = ports_seed(srun.id.job, srun.id.step);
-    if (ports_choose(master.ports, srun.options, seed, master.reserved ? &srun.locks : NULL,
-                     master.host) < 0)
-        master_format_error(srun.master);
-    else
-        master_format(srun.master, &master);
-}
-
-static void learn_from_rank_zero(const struct note *note)
-{
-    struct master master;
-
-    srun.rank_zero_asked = true;
-    if (!*srun.master)
-        choose_master(note->node, "");
-    if (*note->text && master_parse(&master, srun.master) == 0) {
-        text_copy(master.host, sizeof master.host, note->text);
-        master_format(srun.master, &master);
-    }
 }
 
 static void show(const struct note *note)
@@ -126,7 +94,7 @@ static void end_step(const struct note *note)
         return;
     srun.ending = true;
     /* A rank that dies because the job was cancelled or ran out of time is no cause. */
-    if (!controller_signal_step(srun.id, SIGTERM))
+    if (!controller_signal_step(srun.choice.id, SIGTERM))
         return;
     show(note);
     srun.exit_code = note->exit_code;
@@ -138,15 +106,12 @@ static void answer_note(int fd, struct note *note)
     char answer[MASTER_TEXT_MAX] = "";
 
     note->node[HOST_MAX - 1] = note->text[ERROR_MAX - 1] = '\0';
-    if (note->kind == NOTE_ASK_MASTER) {
-        if (note->rank == 0)
-            learn_from_rank_zero(note);
-        text_copy(answer, sizeof answer, srun.rank_zero_asked ? srun.master : "");
-    } else if (note->kind == NOTE_EXIT || note->kind == NOTE_REFUSAL) {
+    if (note->kind == NOTE_ASK_MASTER)
+        text_copy(answer, sizeof answer, choice_answer(&srun.choice, note));
+    else if (note->kind == NOTE_EXIT || note->kind == NOTE_REFUSAL)
         end_step(note);
-    } else if (note->kind > NOTE_REFUSAL && note->kind < NOTE_KINDS) {
+    else if (note->kind > NOTE_REFUSAL && note->kind < NOTE_KINDS)
         show(note);
-    }
     socket_send(fd, answer, sizeof answer, clock_now() + 1);
     close(fd);
 }
@@ -163,7 +128,7 @@ static void *serve(void *unused)
         if (fd >= 0)
             answer_note(fd, &note);
         if (srun.kill_time > 0 && clock_now() >= srun.kill_time) {
-            controller_signal_step(srun.id, SIGKILL);
+            controller_signal_step(srun.choice.id, SIGKILL);
             srun.kill_time = 0;
         }
     }
@@ -186,17 +151,27 @@ static void start_thread(void)
     pthread_sigmask(SIG_SETMASK, &usual, NULL);
 }
 
+/* Slurm tells a node of srun's --gpus-per-task only if it binds several tasks there by it. */
+static void hand_over_gpus_per_task(spank_t spank)
+{
+    char value[64], **command;
+    int command_length;
+
+    if (spank_get_item(spank, S_JOB_ARGV, &command_length, &command) == ESPANK_SUCCESS &&
+        command_line_find(value, sizeof value, "--gpus-per-t", command_length))
+        setenv(HANDOVER_GPUS_PER_TASK, value, 1);
+}
+
 void srun_start(spank_t spank)
 {
-    char node[HOST_MAX], other_node[HOST_MAX];
+    struct choice *choice = &srun.choice;
 
-    if (!srun.options || srun.options->off || !step_identify(&srun.id, spank))
+    if (!choice->options || choice->options->off || !step_identify(&choice->id, spank))
         return;
-    /* In a heterogeneous step we are called for just one component, and a race says which. */
-    if (srun.components == 1 && controller_find_nodes(srun.id, node, other_node)) {
-        choose_master(node, other_node);
-        setenv(HANDOVER_MASTER, srun.master, 1);
-    }
+    if (choice_make(choice))
+        setenv(HANDOVER_MASTER, choice->text, 1);
+    if (choice->components == 1)
+        hand_over_gpus_per_task(spank);
     if (srun.lobby && srun.stop < 0)
         start_thread();
 }

@@ -5,6 +5,8 @@
 
 #include "launch/options.h"
 
+void srun_count_component(void);
+
 /* Before the step exists. Only what is put in the environment now reaches every component. */
 void srun_prepare(const struct options *options);
 

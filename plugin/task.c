@@ -9,6 +9,7 @@
 #include "handover.h"
 #include "launch/bind.h"
 #include "launch/export.h"
+#include "launch/supplied.h"
 #include "leader.h"
 #include "task_env.h"
 
@@ -25,6 +26,13 @@ void task_tell(const struct task *task, enum note_kind kind, const char *format,
         return;
     if (!notices || !(atomic_fetch_or(&notices->shown, 1U << kind) & 1U << kind))
         dprintf(STDERR_FILENO, "distspawn: %s\n", note.text);
+}
+
+const char *task_variable(const struct task *task, const char *name)
+{
+    const char *value = task->env.get(&task->env, name);
+
+    return value ? value : "";
 }
 
 static int read_number(const struct task *task, const char *name, int *value)
@@ -102,10 +110,10 @@ static int supply_tasks_per_node(const struct task *task)
     const char *counts = env->get(env, "SLURM_STEP_TASKS_PER_NODE");
     char value[16];
 
-    if (env->get(env, "SLURM_NTASKS_PER_NODE") || !counts || strchr(counts, ','))
+    if (!counts || strchr(counts, ','))
         return 0; /* even nodes read "2(x4)" */
     text_format(value, sizeof value, "%d", task->step->board.task_count);
-    return env->set(env, "SLURM_NTASKS_PER_NODE", value);
+    return supplied_set(env, "SLURM_NTASKS_PER_NODE", value);
 }
 
 static int apply_plan(const struct task *task)

@@ -19,3 +19,6 @@ void task_start(spank_t spank, struct step *step);
 /* Shows a message once for the step, or where srun cannot be reached, once for the node. */
 void task_tell(const struct task *task, enum note_kind kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* "" if it is unset. */
+const char *task_variable(const struct task *task, const char *name);

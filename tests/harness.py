@@ -47,6 +47,11 @@ def ids(text):
     return {i for ends in ranges for i in range(ends[0], ends[-1] + 1)}
 
 
+def with_program(launch, program):
+    """The program replaces PROBE in the command, or else is put at its end."""
+    return launch.replace("PROBE", program) if "PROBE" in launch else f"{launch} {program}"
+
+
 def code_blocks(page, language):
     """What a Markdown page tells its reader to type."""
     return re.findall(rf"^```{language}\n(.*?)^```", (SOURCE / page).read_text(), re.S | re.M)
@@ -125,15 +130,10 @@ class Cluster:
         return path
 
     def tasks(self, launch):
-        """Each task's environment, with its `mask` and memory `policy` as the kernel has them.
-
-        The probe replaces PROBE in the command, or else is put at its end.
-        """
+        """Each task's environment, with its `mask` and memory `policy` as the kernel has them."""
         folder = Path(tempfile.mkdtemp(dir=self.cwd))
         probe = f"{self.script('dump', DUMP)} {folder}"
-        result = self.run(
-            launch.replace("PROBE", probe) if "PROBE" in launch else f"{launch} {probe}"
-        )
+        result = self.run(with_program(launch, probe))
         dumps = [base64.b64decode(path.read_text()).decode() for path in folder.iterdir()]
         tasks = Tasks(dict(v.split("=", 1) for v in dump.split("\0") if v) for dump in dumps)
         tasks.sort(key=lambda task: int(task.get("RANK") or task.get("SLURM_PROCID", 0)))

@@ -5,6 +5,7 @@
 
 #include "base/macros.h"
 #include "base/text.h"
+#include "launch/supplied.h"
 
 #define ORDINALS_MAX (GPUS_MAX * 3)
 
@@ -28,17 +29,33 @@ static void set_number(struct writer *writer, const char *name, int value)
     set(writer, name, text);
 }
 
-static bool is_unset(const struct writer *writer, const char *name)
-{
-    const char *value = writer->env->get(writer->env, name);
-
-    return !value || !*value;
-}
-
 static void set_default(struct writer *writer, const char *name, const char *value)
 {
-    if (is_unset(writer, name))
+    const char *current = writer->env->get(writer->env, name);
+
+    if (!current || !*current)
         set(writer, name, value);
+}
+
+static void supply(struct writer *writer, const char *name, const char *value)
+{
+    if (writer->rc == 0)
+        writer->rc = supplied_set(writer->env, name, value);
+}
+
+static void clear_inherited(struct writer *writer)
+{
+    static const char *const supplied[] = {"GLOO_SOCKET_IFNAME", "JAX_LOCAL_DEVICE_IDS",
+                                           "OMP_NUM_THREADS"};
+    /* Left by an enclosing torchrun. The first makes rank 0 wait for a store that nobody runs. */
+    static const char *const stale[] = {"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_RUN_ID",
+                                        "ROLE_RANK", "ROLE_WORLD_SIZE"};
+
+    for (int i = 0; writer->rc == 0 && i < LENGTH(supplied); i++)
+        writer->rc = supplied_withdraw(writer->env, supplied[i]);
+    set(writer, SUPPLIED_RECORD, NULL);
+    for (int i = 0; i < LENGTH(stale); i++)
+        set(writer, stale[i], NULL);
 }
 
 static const char *format_ordinals(char text[ORDINALS_MAX], const struct launch *launch)
@@ -52,9 +69,6 @@ static const char *format_ordinals(char text[ORDINALS_MAX], const struct launch 
 
 static void export_ranks(struct writer *writer, const struct launch *launch)
 {
-    /* Left by an enclosing torchrun. The first makes rank 0 wait for a store that nobody runs. */
-    static const char *const stale[] = {"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_RUN_ID",
-                                        "ROLE_RANK", "ROLE_WORLD_SIZE"};
     const struct placement *task = launch->placement;
 
     set_number(writer, "RANK", launch->rank);
@@ -70,8 +84,6 @@ static void export_ranks(struct writer *writer, const struct launch *launch)
     set_number(writer, "DISTSPAWN_LOCAL_ID", launch->local_id);
     set(writer, "DISTSPAWN_MODE", launch->options->node_mode ? "node" : "gpu");
     set(writer, "DISTSPAWN_LAUNCHER", launch->launcher);
-    for (int i = 0; i < LENGTH(stale); i++)
-        set(writer, stale[i], NULL);
 }
 
 static void export_network(struct writer *writer, const struct launch *launch)
@@ -87,7 +99,7 @@ static void export_network(struct writer *writer, const struct launch *launch)
         set(writer, "NCCL_SOCKET_IFNAME", network->nccl);
         set(writer, "UCX_NET_DEVICES", network->ucx);
     } else if (*network->gloo) {
-        set_default(writer, "GLOO_SOCKET_IFNAME", network->gloo);
+        supply(writer, "GLOO_SOCKET_IFNAME", network->gloo);
     }
 }
 
@@ -115,7 +127,7 @@ static void export_visible_gpus(struct writer *writer, const struct launch *laun
 static void export_resources(struct writer *writer, const struct launch *launch)
 {
     const struct placement *task = launch->placement;
-    char ordinals[ORDINALS_MAX];
+    char ordinals[ORDINALS_MAX], threads[16];
 
     export_visible_gpus(writer, launch);
     set(writer, "DISTSPAWN_GPUS", format_ordinals(ordinals, launch));
@@ -124,9 +136,9 @@ static void export_resources(struct writer *writer, const struct launch *launch)
     set(writer, "DISTSPAWN_MEM", mem_policy_name(task->mem));
     set_default(writer, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
     /* A GPU task's cores are for its data loaders, each of which would start a full team. */
-    if (is_unset(writer, "OMP_NUM_THREADS"))
-        set_number(writer, "OMP_NUM_THREADS",
-                   task->gpu_count > 0 && launch->local_size > 1 ? 1 : task->core_count);
+    text_format(threads, sizeof threads, "%d",
+                task->gpu_count > 0 && launch->local_size > 1 ? 1 : task->core_count);
+    supply(writer, "OMP_NUM_THREADS", threads);
     set(writer, "DISTSPAWN_DETERMINISTIC", launch->options->deterministic ? "1" : NULL);
     if (launch->options->deterministic) {
         set_default(writer, "CUBLAS_WORKSPACE_CONFIG", ":4096:8");
@@ -144,14 +156,17 @@ static void export_for_jax(struct writer *writer, const struct launch *launch)
     text_format(address, sizeof address, is_ipv6 ? "[%s]:%d" : "%s:%d", launch->master,
                 launch->ports[PORT_MASTER]);
     set(writer, "JAX_COORDINATOR_ADDRESS", address);
-    if (launch->placement->gpu_count > 0)
-        set(writer, "JAX_LOCAL_DEVICE_IDS", format_ordinals(ordinals, launch));
+    if (launch->placement->gpu_count > 0) {
+        set(writer, "JAX_LOCAL_DEVICE_IDS", NULL);
+        supply(writer, "JAX_LOCAL_DEVICE_IDS", format_ordinals(ordinals, launch));
+    }
 }
 
 int export_task(const struct launch *launch, const struct env *env)
 {
     struct writer writer = {env, 0};
 
+    clear_inherited(&writer);
     export_ranks(&writer, launch);
     export_network(&writer, launch);
     export_resources(&writer, launch);

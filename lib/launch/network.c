@@ -89,34 +89,6 @@ int network_select(struct network *network, const char *iface)
     return 0;
 }
 
-/* The address that packets for host would come from. Connecting a UDP socket sends nothing. */
-static bool find_route(char source[HOST_MAX], char target[HOST_MAX], const char *host)
-{
-    struct addrinfo hints = {.ai_socktype = SOCK_DGRAM}, *addresses;
-    struct sockaddr_storage own;
-    bool found = false;
-
-    if (!host || !*host || getaddrinfo(host, "9", &hints, &addresses) != 0)
-        return false;
-    for (const struct addrinfo *a = addresses; a && !found; a = a->ai_next) {
-        int fd = socket(a->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-        found = fd >= 0 && connect(fd, a->ai_addr, a->ai_addrlen) == 0 &&
-                getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own}) == 0 &&
-                to_text(source, (struct sockaddr *)&own) && to_text(target, a->ai_addr);
-        fd_close(&fd);
-    }
-    freeaddrinfo(addresses);
-    return found;
-}
-
-bool network_is_this_host(const char *host)
-{
-    char source[HOST_MAX], target[HOST_MAX];
-
-    return find_route(source, target, host) && (is_loopback(target) || !strcmp(source, target));
-}
-
 static void find_interface(char name[IF_NAMESIZE], const char *address)
 {
     struct ifaddrs *entries;
@@ -130,26 +102,89 @@ static void find_interface(char name[IF_NAMESIZE], const char *address)
     freeifaddrs(entries);
 }
 
-void network_repair(struct network *network, const char *const hosts[], int count)
-{
-    char name[HOST_MAX] = "", source[HOST_MAX], target[HOST_MAX];
+struct route {
+    char source[HOST_MAX], target[HOST_MAX];
+};
 
-    gethostname(name, sizeof name - 1);
-    if (find_route(source, target, name) && !is_loopback(target))
-        return;
-    for (int i = 0; i < count && !*network->gloo; i++)
-        if (find_route(source, target, hosts[i]) && !is_loopback(source))
-            find_interface(network->gloo, source);
+/* Connecting a UDP socket sends nothing. */
+static bool route_find(struct route *route, const char *host)
+{
+    struct addrinfo hints = {.ai_socktype = SOCK_DGRAM}, *addresses;
+    struct sockaddr_storage own;
+    bool found = false;
+
+    if (!host || !*host || getaddrinfo(host, "9", &hints, &addresses) != 0)
+        return false;
+    for (const struct addrinfo *a = addresses; a && !found; a = a->ai_next) {
+        int fd = socket(a->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+        found = fd >= 0 && connect(fd, a->ai_addr, a->ai_addrlen) == 0 &&
+                getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own}) == 0 &&
+                to_text(route->source, (struct sockaddr *)&own) &&
+                to_text(route->target, a->ai_addr);
+        fd_close(&fd);
+    }
+    freeaddrinfo(addresses);
+    return found;
 }
 
-static bool is_private_to_host(const struct ifaddrs *entry)
+static bool route_is_local(const struct route *route)
+{
+    return is_loopback(route->target) || strcmp(route->source, route->target) == 0;
+}
+
+bool network_is_this_host(const char *host)
+{
+    struct route route;
+
+    return route_find(&route, host) && route_is_local(&route);
+}
+
+bool network_knows_name(const char *host)
+{
+    struct addrinfo *addresses;
+    int rc = getaddrinfo(host, NULL, NULL, &addresses);
+
+    if (rc == 0)
+        freeaddrinfo(addresses);
+    return rc == 0 || rc == EAI_AGAIN;
+}
+
+static bool is_container_bridge(const char *name)
 {
     static const char *const prefixes[] = {"docker", "br-", "virbr", "podman", "cni", "lxc", "lxd"};
 
     for (int i = 0; i < LENGTH(prefixes); i++)
-        if (text_starts_with(entry->ifa_name, prefixes[i]))
+        if (text_starts_with(name, prefixes[i]))
             return true;
-    return entry->ifa_flags & IFF_LOOPBACK;
+    return false;
+}
+
+/* Whether other hosts can reach a route's source, and on which interface. */
+static bool route_is_open(const struct route *route, char interface[IF_NAMESIZE])
+{
+    interface[0] = '\0';
+    if (!is_loopback(route->source))
+        find_interface(interface, route->source);
+    return *interface && !(route_is_local(route) && is_container_bridge(interface));
+}
+
+void network_repair(struct network *network, const char *const hosts[], int count)
+{
+    char name[HOST_MAX] = "", interface[IF_NAMESIZE];
+    struct route route;
+
+    gethostname(name, sizeof name - 1);
+    if (route_find(&route, name) && route_is_local(&route) && route_is_open(&route, interface))
+        return;
+    for (int i = 0; i < count && !*network->gloo; i++)
+        if (route_find(&route, hosts[i]) && route_is_open(&route, interface))
+            text_copy(network->gloo, sizeof network->gloo, interface);
+}
+
+static bool is_private_to_host(const struct ifaddrs *entry)
+{
+    return is_container_bridge(entry->ifa_name) || (entry->ifa_flags & IFF_LOOPBACK);
 }
 
 void network_list_ucx_devices(char list[UCX_DEVICES_MAX])

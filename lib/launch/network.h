@@ -21,8 +21,8 @@ struct network {
 int network_select(struct network *network, const char *iface);
 
 /*
- * Gloo announces whatever this host's name resolves to. Where that is loopback or nothing, it gets
- * the interface toward the first of these hosts that is not loopback too. Hosts may be NULL.
+ * Gloo announces whatever this host's name resolves to. Where other hosts cannot reach that, it
+ * gets the interface toward the first of these hosts that has a usable one. Hosts may be NULL.
  */
 void network_repair(struct network *network, const char *const hosts[], int count);
 
@@ -33,3 +33,6 @@ void network_list_ucx_devices(char list[UCX_DEVICES_MAX]);
 int network_list_addresses(char addresses[ADDRESSES_MAX][HOST_MAX]);
 
 bool network_is_this_host(const char *host);
+
+/* False only for a name that does not exist, and not while the resolver is away. */
+bool network_knows_name(const char *host);

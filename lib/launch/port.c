@@ -80,6 +80,7 @@ struct search {
     struct port_locks *locks;
     const char *master; /* NULL once it has failed to answer */
     unsigned seed;
+    int master_index;
 };
 
 static bool try_port(struct search *search, int which, int port)
@@ -103,13 +104,22 @@ static int port_at(struct range range, unsigned seed, int index)
            (int)(((uint64_t)seed * PORT_COUNT + index) % (range.last - range.first + 1));
 }
 
+/*
+ * Jobs take ports in pairs, and only the first of a pair is sure to answer a probe. So the master
+ * tries every other port before the rest, and the library begins with the one after the master's.
+ */
 static bool find_port(struct search *search, int ports[PORT_COUNT], int which, struct range range)
 {
-    for (int i = 0; i <= range.last - range.first; i++) {
-        int port = port_at(range, search->seed, i);
+    int size = range.last - range.first + 1, evens = howmany(size, 2);
+
+    for (int i = 0; i < size; i++) {
+        int paired = i < evens ? 2 * i : 2 * (i - evens) + 1;
+        int index = which == PORT_MASTER ? paired : search->master_index + 1 + i;
+        int port = port_at(range, search->seed, index);
 
         if (port != ports[PORT_MASTER] && try_port(search, which, port)) {
             ports[which] = port;
+            search->master_index = index;
             return true;
         }
     }
@@ -119,7 +129,7 @@ static bool find_port(struct search *search, int ports[PORT_COUNT], int which, s
 int ports_choose(int ports[PORT_COUNT], const struct options *options, unsigned seed,
                  struct port_locks *locks, const char *master)
 {
-    struct search search = {locks, master, seed};
+    struct search search = {locks, master, seed, 0};
     struct range range = {options->first_port, options->last_port};
 
     if (range.first == 0)

@@ -1,8 +1,6 @@
 /* The workers of one node: their plan, their place in the job, and what each is to do. */
 #pragma once
 
-#include <signal.h>
-
 #include "launch/local.h"
 #include "launch/network.h"
 #include "spawn/fleet.h"
@@ -29,14 +27,3 @@ void crew_clear(struct crew *crew);
 
 /* Binds the calling process and exports its variables. */
 int crew_become_worker(const struct crew *crew, int id, const struct env *env);
-
-/*
- * Meets the other nodes, and starts and minds the workers, in a process of its own: the keeper.
- * That way the caller's signals and children are untouched, and if the caller is killed, someone
- * is left to end the workers. Returns the keeper's id and a pipe that will hold its outcome.
- */
-pid_t keeper_start(struct crew *crew, const sigset_t *worker_mask, int *pipe);
-struct outcome keeper_join(pid_t keeper, int pipe);
-
-/* Those that the keeper passes on to the workers. */
-void keeper_signals(sigset_t *signals);

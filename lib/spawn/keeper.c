@@ -1,4 +1,4 @@
-#include "spawn/crew.h"
+#include "spawn/keeper.h"
 
 #include <errno.h>
 #include <fcntl.h>

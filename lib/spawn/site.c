@@ -7,24 +7,11 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "boot/place.h"
+#include "launch/network.h"
 #include "launch/port.h"
+#include "spawn/hostlist.h"
 
-bool hostlist_first(char host[HOST_MAX], const char *list)
-{
-    host[0] = '\0';
-    while (*list && *list != ',') {
-        bool is_range = *list == '[';
-        size_t length = is_range ? strspn(++list, "0123456789") : strcspn(list, "[,");
-
-        if (length == 0 || !text_append(host, HOST_MAX, "%.*s", (int)length, list))
-            return false;
-        list = is_range ? strchr(list, ']') : list + length;
-        if (!list)
-            return false;
-        list += is_range;
-    }
-    return *host;
-}
+#define LOOPBACK "127.0.0.1"
 
 static int number(const struct env *env, const char *name)
 {
@@ -47,6 +34,35 @@ static bool take_from_plugin(struct site *site, const struct env *env, const cha
     site->master_port = number(env, "MASTER_PORT");
     site->ports[site->port_count++] = number(env, "DISTSPAWN_PORT");
     return true;
+}
+
+/* A batch script, and so its srun, runs on the job's first node. */
+static bool is_srun_on(const char *node, const struct env *env)
+{
+    const char *kind = env->get(env, "ENVIRONMENT"), *list = env->get(env, "SLURM_JOB_NODELIST");
+    char first[HOST_MAX];
+
+    return kind && strcmp(kind, "BATCH") == 0 && list && hostlist_first(first, list) &&
+           strcmp(first, node) == 0;
+}
+
+/* Where nodes do not know each other's names, the one address that Slurm gives away is srun's. */
+static int replace_unknown_name(struct site *site, const char *list, const struct env *env)
+{
+    const char *srun = env->get(env, "SLURM_LAUNCH_NODE_IPADDR");
+    char last[HOST_MAX];
+
+    /* The host may know its own name when the others do not, and would wait for them in vain. */
+    if (network_knows_name(site->host) &&
+        (!site->is_host || !hostlist_last(last, list) || network_knows_name(last)))
+        return 0;
+    if (site->node_count > 1 && !(srun && is_srun_on(site->host, env)))
+        return error_set(ENXIO,
+                         "the nodes' names do not resolve; start the job with sbatch, or give "
+                         "%s's address with -o addr=",
+                         site->host);
+    text_copy(site->host, sizeof site->host, site->node_count > 1 ? srun : LOOPBACK);
+    return 0;
 }
 
 static int take_from_slurm(struct site *site, const struct arguments *arguments,
@@ -77,7 +93,9 @@ static int take_from_slurm(struct site *site, const struct arguments *arguments,
     /* No secret, but it keeps other steps out. */
     if (!*site->secret)
         text_format(site->secret, sizeof site->secret, "%s:%d", step, number(env, "SLURM_JOB_UID"));
-    return 0;
+    if (arguments->master.port || *arguments->words.addr)
+        return 0;
+    return replace_unknown_name(site, list, env);
 }
 
 int site_find(struct site *site, const struct arguments *arguments, const struct env *env)
@@ -88,7 +106,7 @@ int site_find(struct site *site, const struct arguments *arguments, const struct
     struct pass pass;
     int rc = pass_init(&pass, "", secret);
 
-    *site = (struct site){.node_count = 1, .is_host = true, .host = "127.0.0.1", .seed = getpid()};
+    *site = (struct site){.node_count = 1, .is_host = true, .host = LOOPBACK, .seed = getpid()};
     text_copy(site->secret, sizeof site->secret, pass.secret);
     if (arguments->node_count > 1) {
         site->node_count = arguments->node_count;

@@ -20,6 +20,3 @@ struct site {
 };
 
 int site_find(struct site *site, const struct arguments *arguments, const struct env *env);
-
-/* The first name in a Slurm host list, such as "gpu[07-09,12],x". */
-bool hostlist_first(char host[HOST_MAX], const char *list);

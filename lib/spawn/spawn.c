@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "distspawn.h"
 #include "launch/bind.h"
-#include "spawn/crew.h"
+#include "spawn/keeper.h"
 
 #define ARGUMENTS_MAX 64
 #define VARIABLES_MAX 64

@@ -22,6 +22,7 @@ def describe(cluster, *places, **options):
         "--gpus-per-task=1 --gpu-bind=none",
         "--gres=gpu:2 --gpu-bind=closest",
         "--gres=gpu:2 --gpu-bind=map_gpu:1,0",
+        "--gpus=2 --gpu-bind=single:1",
     ],
 )
 def test_tasks_see_all_gpus_and_sit_beside_their_own(cluster, gpu_options):
@@ -44,10 +45,32 @@ def test_gpus_that_do_not_start_at_0(boot):
     assert (tasks.values("LOCAL_RANK"), tasks.values("mask")) == ("0 1", "1 0")
 
 
+def test_subsets_become_one_list(cluster):
+    step = "-n4 --overcommit --gpu-bind=mask_gpu:0x3,0xc,0x3,0xc"
+    job = "salloc -N1 -n2 --gres=gpu:4"
+    assert cluster.tasks(f"{job} srun {step}").values("CUDA_VISIBLE_DEVICES") == "0,1 2,3 0,1 2,3"
+    tasks = cluster.tasks(f"{job} {DS} {step}")
+    assert {task["CUDA_VISIBLE_DEVICES"] for task in tasks} == {"0,1,2,3"}
+    assert tasks.values("LOCAL_RANK") == "0 1 2 3"
+
+
 def test_several_gpus_a_task(cluster):
     describe(cluster, 1, 1, 0, 0)
     tasks = cluster.tasks(f"{DS}={WORDS} -N1 -n2 --gpus-per-task=2")
     assert (tasks.values("DISTSPAWN_GPUS"), tasks.values("mask")) == ("0,1 2,3", "1 0")
+
+
+@pytest.mark.parametrize(
+    ("launch", "driven"),
+    [
+        (f"{DS} -N2 -n3 --gpus-per-task=2", "0,1 2,3 0,1"),
+        (f"{DS} -N1 -n2 --gpus-per-task 2 --gpu-bind=none", "0,1 2,3"),
+        (f"salloc -n1 --gpus-per-task=2 {DS}", "0,1"),
+        (f"{DS} --gres=gpu:2 PROBE --gpus-per-task=2", "0"),
+    ],
+)
+def test_gpus_a_task_where_slurm_binds_none(cluster, launch, driven):
+    assert cluster.tasks(launch).values("DISTSPAWN_GPUS") == driven
 
 
 def test_fewer_tasks_than_gpus(cluster):
@@ -86,6 +109,16 @@ def test_amd_is_narrowed_once(cluster):
     tasks = cluster.tasks(f"{DS}={WORDS},isolate -N1 -n2 --gres=gpu:2")
     assert tasks.values("ROCR_VISIBLE_DEVICES") == "0 1"
     assert tasks.values("CUDA_VISIBLE_DEVICES") == tasks.values("LOCAL_RANK") == "0 0"
+
+
+@pytest.mark.parametrize(("words", "rocr", "others"), [("", "2,3", "0,1"), (",isolate", "3", "0")])
+def test_amd_gpus_that_do_not_start_at_0(boot, words, rocr, others):
+    cluster = boot("-N1 --gpus 4 --conf 'PartitionName=p Nodes=ALL OverSubscribe=FORCE'")
+    describe(cluster, 0, 1, 1, 0, kind=AMD)
+    cluster.run("salloc -p p --no-shell --gres=gpu:2")
+    task = cluster.tasks(f"{DS}={WORDS}{words} -p p -n2 --gpus-per-task=1")[1]
+    assert (task["ROCR_VISIBLE_DEVICES"], task["CUDA_VISIBLE_DEVICES"]) == (rocr, others)
+    assert task["mask"] == "0"
 
 
 def test_uuids_are_kept_as_text(boot):
@@ -182,6 +215,7 @@ def test_step_that_lost_the_jobs_cpus_per_task(cluster):
     cpus = cluster.tasks("salloc -c2 -n1 srun --exact")[0]["mask"]  # newer releases keep both
     assert ["use srun -c 2" in m for m in warnings(f"{DS} --exact")] == [True] * (cpus != "0-1")
     assert warnings(f"{DS} -c2") == warnings(f"{DS} -c1") == []
+    assert cluster.run(f"{DS} -c2 -w n1 true : -n2 -w n2 true").messages == []
 
 
 def test_topology_of_another_machine(cluster):

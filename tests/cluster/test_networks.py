@@ -1,20 +1,37 @@
 """Clusters whose names, addresses and interfaces are out of the ordinary."""
 
+import shutil
+import tempfile
+from pathlib import Path
+
 import pytest
 
-from harness import DS, EXAMPLES, FAILURE, PYTHON, RUN, SCENARIO, need_torch
+from harness import (
+    DS,
+    EXAMPLES,
+    FAILURE,
+    PLUGIN,
+    PYTHON,
+    RUN,
+    SCENARIO,
+    need,
+    need_torch,
+    with_program,
+)
 
 LAUNCHERS = [
     f"{DS} -N2 -n3",
     f"{DS} --mpi=pmix -N2 -n3",
     f"srun -N2 -n2 --distspawn=node {RUN} -n2",
+    f"{DS} -N1 -n1 -w n2 PROBE : -N1 -n2 -w n1 PROBE",
 ]
 
-# As Debian's installer and Docker leave a machine. The bridge has one address on every node.
+# As Debian's installer and Docker leave a machine: its name, $1, means $2 to itself alone, and the
+# bridge has one address on every node.
 WORKSTATION = """
-sed "s/.*\\b$1\\$/127.0.1.1 $1/" /etc/hosts >"hosts.$1"
+(grep -vw "$1" /etc/hosts; echo "$2 $1") >"hosts.$1"
 mount --bind "hosts.$1" /etc/hosts
-getent hosts "$1" | grep -q 127.0.1.1 || exit
+getent hosts "$1" | grep -q "$2" || exit
 ip link add docker0 type veth peer name container
 ip address add 172.17.0.1/16 dev docker0
 ip link set docker0 up && ip link set container up
@@ -31,14 +48,24 @@ done
 """
 
 
-def expect_jobs_to_run(cluster, launchers):
-    need_torch()
+def make_workstations(cluster, own_address="127.0.1.1"):
+    script = cluster.script("workstation", WORKSTATION)
+    for node in ("n1", "n2"):
+        cluster.run(f"on-node {node} {script} {node} {own_address}")
+
+
+def expect_ranks_to_meet(cluster, launchers):
     for launcher in launchers:
-        ranks = cluster.run(f"INIT=timeout=20 {launcher} {SCENARIO} who").records
+        ranks = cluster.run(f"INIT=timeout=20 {with_program(launcher, f'{SCENARIO} who')}").records
         assert {(rank["rc"], rank["error"]) for rank in ranks} == {(0, "")}, launcher
-    assert (
-        "trained on" in cluster.run(f"{launchers[0]} {PYTHON} {EXAMPLES}/ddp.py", timeout=120).out
-    )
+
+
+def expect_jobs_to_run(cluster, launchers):
+    """The library under each launcher, and Gloo under the first."""
+    need_torch()
+    expect_ranks_to_meet(cluster, launchers)
+    training = with_program(launchers[0], f"{PYTHON} {EXAMPLES}/ddp.py")
+    assert "trained on" in cluster.run(training, timeout=120).out
 
 
 def bytes_sent(cluster, interface):
@@ -46,18 +73,24 @@ def bytes_sent(cluster, interface):
     return int(line.split(":")[1].split()[8])
 
 
-def test_own_name_is_loopback_and_docker_is_installed(boot):
-    cluster = boot()
-    script = cluster.script("workstation", WORKSTATION)
-    cluster.run(f"on-node n1 {script} n1 && on-node n2 {script} n2")
-    from_a_node = f"salloc -N2 -n4 on-node n1 {DS} -n3"
-    others = [from_a_node, "srun --mpi=pmix -N2", f"srun -N2 {RUN} -n2"]
-    expect_jobs_to_run(cluster, LAUNCHERS + others)
-    assert cluster.tasks(from_a_node).values("GLOO_SOCKET_IFNAME") == "eth0 eth0 eth0"
-    assert (
-        cluster.tasks(f"GLOO_SOCKET_IFNAME=mine {DS} -N2").values("GLOO_SOCKET_IFNAME")
-        == "mine mine"
-    )
+@pytest.mark.parametrize("own_address", ["127.0.1.1", "172.17.0.1"])
+def test_own_name_means_loopback_or_dockers_bridge(boot, own_address):
+    make_workstations(cluster := boot(), own_address)
+    # Not even srun's address shows rank 0's node its way out.
+    from_the_master = [
+        f"salloc -N2 -n4 on-node n1 {DS} -N1 -n1 -w n1 PROBE : -N1 -n1 -w n2 PROBE",
+        f"salloc -N2 -n4 on-node n1 {DS} -n3",
+    ]
+    launchers = [*from_the_master, *LAUNCHERS, f"srun -N2 {RUN} -n2"]
+    expect_jobs_to_run(cluster, [*launchers, "srun --mpi=pmix -N2"])
+    for launcher in launchers:
+        assert {t.get("GLOO_SOCKET_IFNAME") for t in cluster.tasks(launcher)} == {"eth0"}, launcher
+    tasks = cluster.tasks(f"GLOO_SOCKET_IFNAME=mine {DS} -N2")
+    assert tasks.values("GLOO_SOCKET_IFNAME") == "mine mine"
+
+
+def test_a_sound_name_is_left_to_gloo(cluster):
+    assert cluster.tasks(f"{DS} -N2").values("GLOO_SOCKET_IFNAME") == "- -"
 
 
 @pytest.mark.parametrize(("kind", "start"), [("ipv4", "10."), ("ipv6", "fd")])
@@ -71,6 +104,39 @@ def test_names_do_not_resolve(boot, kind, start):
         f"[{master}]:" if kind == "ipv6" else master
     )
     expect_jobs_to_run(cluster, LAUNCHERS)
+    cluster.run(f"{DS} -N2 bash -c '((RANK)) && exit 7; sleep 600'", status=7)
+
+
+def test_ipv6_with_names(boot):
+    cluster = boot("--addresses ipv6")
+    cluster.run("printf 'fd77::2 n1\\nfd77::3 n2\\n' >>/etc/hosts")
+    expect_ranks_to_meet(cluster, [*LAUNCHERS, f"srun -N2 {RUN} -n2"])
+    assert cluster.tasks(f"srun -N2 {RUN}").values("MASTER_ADDR") == "n1 n1"
+
+
+def test_addresses_that_slurmctld_keeps_private(boot):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+        plugin = shutil.copy(PLUGIN, folder)
+        cluster = boot(f"--addresses ipv4 --conf PrivateData=nodes --plugin {plugin}")
+        need(cluster.run("id -u").out == "0\n", "root, to run a job as another user")
+        as_other = "cd /; setpriv --reuid=nobody --regid=nogroup --clear-groups"
+        assert "NodeAddr" not in cluster.run(f"{as_other} scontrol show node n1", status=None).out
+        masters = cluster.run(f"{as_other} {DS} -N2 printenv MASTER_ADDR").out
+    assert masters.split() == ["10.77.0.2"] * 2
+
+
+@pytest.mark.parametrize("knows_own_name", [False, True])
+def test_names_do_not_resolve_and_there_is_no_plugin(boot, knows_own_name):
+    cluster = boot("--addresses ipv4 --plugin none")
+    if knows_own_name:
+        make_workstations(cluster)
+    tasks = cluster.tasks(f"sbatch --wait -N2 --wrap 'srun {RUN} PROBE'")
+    assert tasks.values("MASTER_ADDR") == "10.77.0.2 10.77.0.2"
+    assert tasks.values("GLOO_SOCKET_IFNAME") == "eth0 eth0"
+    expect_ranks_to_meet(cluster, [f"srun -N1 {RUN} -n2", f"srun -N2 {RUN} -o addr=10.77.0.2"])
+    messages = cluster.run(f"srun -N2 {RUN} true", status=1).messages
+    assert ["give n1's address with -o addr=" in line for line in messages] == [True, True]
 
 
 @pytest.mark.parametrize(("prefix", "flags"), [("192.168.9.", ""), ("fd99::", "nodad")])
@@ -81,13 +147,14 @@ def test_second_interface(boot, prefix, flags):
         f"{DS}=iface=ib0 -N2 -n3",
         f"{DS}=iface=ib0 --mpi=pmix -N2",
         f"srun -N2 {RUN} -o iface=ib0",
+        f"{DS}=iface=ib0 -N1 -n1 -w n1 PROBE : -N1 -n2 -w n2 PROBE",
     ]
     for launcher in launchers:
         for task in cluster.tasks(launcher):
             assert task["MASTER_ADDR"] == f"{prefix}1"
             assert (task["GLOO_SOCKET_IFNAME"], task["NCCL_SOCKET_IFNAME"]) == ("ib0", "ib0")
         before = {name: bytes_sent(cluster, name) for name in ("eth0", "ib0")}
-        cluster.run(f"{launcher} {SCENARIO} footprint {4 << 20}")
+        cluster.run(with_program(launcher, f"{SCENARIO} footprint {4 << 20}"))
         assert bytes_sent(cluster, "ib0") - before["ib0"] > 8 << 20
         assert bytes_sent(cluster, "eth0") - before["eth0"] < 1 << 20
     expect_jobs_to_run(cluster, launchers)

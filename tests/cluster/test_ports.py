@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from harness import DS
+from harness import DS, RUN
 
 # As simple programs do it: without SO_REUSEADDR.
 LISTEN = f"""#!{sys.executable}
@@ -68,6 +68,22 @@ def test_no_other_port_ends_the_whole_step(boot, where, words):
     assert "2000" in message and "n1" in message and "port=" in message
 
 
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_steps_from_a_login_host_pass_over_each_others_pair(boot, nodes):
+    cluster = boot()
+    step = f"{DS}=ports=2000-2003 --overlap -N{nodes} -n{nodes} -w n1"
+    # A step of one node sees the reservation itself. Others can only ask who listens.
+    first = f"((RANK)) || exec {cluster.script('listen', LISTEN)}" if nodes > 1 else "echo up"
+    cluster.script("first", f"{first}; sleep 30")
+    cluster.script(
+        "job",
+        f"""set -e; HOLD=30 {step} ./first >held & until [[ -s held ]]; do sleep 0.05; done
+        for i in 1 2 3 4; do {step} printenv MASTER_PORT DISTSPAWN_PORT; done""",
+    )
+    ports = set(cluster.run("salloc -N2 ./job").out.split())
+    assert ports in ({"2000", "2001"}, {"2002", "2003"})
+
+
 def test_a_chosen_port_serves_step_after_step(cluster):
     cluster.run(f"salloc -n1 bash -ec 'for i in {{1..10}}; do {DS}=port=2000 true; done'")
 
@@ -76,6 +92,7 @@ def test_outside_the_ephemeral_range(boot):
     cluster = boot()
     setting = "sh -c 'echo {} >/proc/sys/net/ipv4/ip_local_port_range'"
     cluster.run("on-node n1 " + setting.format("9000 65000"))
-    assert all(int(cluster.tasks(DS)[0]["MASTER_PORT"]) < 9000 for _ in range(5))
+    assert all(int(cluster.tasks(f"{DS} -N2")[0]["MASTER_PORT"]) < 9000 for _ in range(5))
     cluster.run("on-node n1 " + setting.format("1024 60999"))
-    assert int(cluster.tasks(f"on-node n1 {DS}")[0]["MASTER_PORT"]) > 60999
+    for launch in (f"on-node n1 {DS} -N2", f"{DS} -N1", f"on-node n1 {RUN}"):
+        assert int(cluster.tasks(launch)[0]["MASTER_PORT"]) > 60999, launch

@@ -2,7 +2,7 @@
 
 import re
 
-from harness import DS
+from harness import DS, RUN
 
 
 def test_uneven_nodes(cluster):
@@ -27,9 +27,18 @@ def test_cyclic(cluster):
     assert tasks.values("SLURM_NTASKS_PER_NODE") == "2 2 2 2"
 
 
+def test_planes(cluster):
+    tasks = cluster.tasks(f"salloc -N2 -n4 {DS} -n6 --overcommit -m plane=2")
+    assert tasks.values("NODE_RANK") == "0 0 1 1 0 0"
+    assert tasks.values("LOCAL_RANK") == "0 1 0 1 2 3"
+
+
 def test_master_among_irregular_names(boot):
-    tasks = boot("--nodes a,b001,b003").tasks(f"{DS} -N3")
-    assert tasks.values("MASTER_ADDR") == "a a a"
+    cluster = boot("--nodes a,b001,b003,c9-x,c10-x")
+    for nodes in ("a,b001,b003", "b001,b003", "b003,c9-x"):
+        for launch in (f"{DS} -w {nodes}", f"srun -w {nodes} {RUN}"):
+            masters = [task["MASTER_ADDR"] for task in cluster.tasks(launch)]
+            assert masters == [nodes.split(",")[0]] * len(nodes.split(",")), launch
 
 
 def test_master_is_not_the_first_name(cluster):
@@ -66,6 +75,17 @@ def test_heterogeneous_step_is_one_world(cluster):
         }
 
 
+def test_option_on_a_later_component_holds_for_all(cluster):
+    tasks = cluster.tasks("srun -n1 -w n2 PROBE : --distspawn -n2 -w n1 PROBE")
+    assert (tasks.values("RANK"), tasks.values("MASTER_ADDR")) == ("0 1 2", "n2 n2 n2")
+
+
+def test_heterogeneous_batch_job(cluster):
+    job = "sbatch --wait --distspawn -n1 -w n3 : -n2 -w n2 : -n1 -w n1"
+    tasks = cluster.tasks(f"{job} --wrap 'srun --het-group=1,2 PROBE'")
+    assert (tasks.values("WORLD_SIZE"), tasks.values("MASTER_ADDR")) == ("3 3 3", "n2 n2 n2")
+
+
 def test_one_component_of_a_heterogeneous_job(cluster):
     tasks = cluster.tasks(f"salloc -n1 -w n1 : -n2 -w n2 {DS} --het-group=1")
     assert (tasks.values("RANK"), tasks.values("MASTER_ADDR")) == ("0 1", "n2 n2")
@@ -84,6 +104,19 @@ def test_inherited_variables_are_replaced(cluster):
     assert tasks[0]["MASTER_PORT"] != "1"
     assert tasks.values("TORCHELASTIC_USE_AGENT_STORE") == "- -"
     assert (tasks[0]["OMP_NUM_THREADS"], tasks[0]["CUDA_DEVICE_ORDER"]) == ("5", "FASTEST_FIRST")
+
+
+def test_an_enclosing_launchers_defaults_are_not_the_users(cluster):
+    outer = f"salloc -N1 -n2 --gres=gpu:2 {DS}=node -n1 -c2"
+    assert cluster.tasks(outer).values("OMP_NUM_THREADS") == "2"
+    assert cluster.tasks(f"{outer} {RUN}").values("OMP_NUM_THREADS") == "1 1"
+    chosen = cluster.tasks(f"{outer} env OMP_NUM_THREADS=3 {RUN}")
+    assert chosen.values("OMP_NUM_THREADS") == "3 3"
+
+    tasks = cluster.tasks(f"{outer} {DS}=gpu --overlap --gres=none -n2 -c1")
+    assert tasks.values("OMP_NUM_THREADS") == "1 1"
+    assert tasks.values("JAX_LOCAL_DEVICE_IDS") == "- -"
+    assert tasks.values("SLURM_NTASKS_PER_NODE") == "2 2"
 
 
 def test_export_none(cluster):

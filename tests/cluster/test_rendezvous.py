@@ -1,11 +1,13 @@
 """Finding the other ranks, under every launcher, and losing them."""
 
 import errno
+import re
+import shutil
 import sys
 
 import pytest
 
-from harness import DS, EXAMPLES, PYTHON, RUN, SCENARIO, TORCHRUN, need_torch, run
+from harness import DS, EXAMPLES, PYTHON, RUN, SCENARIO, TORCHRUN, need, need_torch, run
 
 PMIX = "srun --mpi=pmix"
 PER_NODE = "srun --mpi=pmix -w n1,n2 -N2 --ntasks-per-node=1 -c2"
@@ -120,8 +122,17 @@ def test_a_rank_that_never_arrives_under_pmix(cluster):
     assert [rank["rc"] for rank in ranks] == [-errno.ETIMEDOUT] * 2
 
 
-def test_a_pmix_world_that_is_not_slurms(cluster):
-    # As with a PMIx client that cannot talk to the server: each process is then a world of its own.
+@pytest.mark.parametrize("launcher", ["srun", DS])
+def test_a_pmix_world_of_one_in_each_task(cluster, launcher):
+    need(shutil.which("mpirun"), "Open MPI")
+    alone = "mpirun --allow-run-as-root --oversubscribe -n 1"
+    ranks = cluster.run(f"{launcher} -N1 -n2 {alone} {SCENARIO} who").records
+    assert [re.search("rank 0 of 1, but .* of 2", r["error"]) is not None for r in ranks] == [
+        True
+    ] * 2
+
+
+def test_a_pmix_server_that_cannot_be_reached(cluster):
     job = cluster.script("job", f"unset ${{!PMIX_SERVER*}}; exec {SCENARIO} who")
     ranks = cluster.run(f"{PMIX} -N2 -n2 {job}").records
     assert [rank["rc"] < 0 and "PMIx" in rank["error"] for rank in ranks] == [True, True]

@@ -1,6 +1,6 @@
 /* Lists of CPUs, GPUs and hosts. */
 #include "launch/visible.h"
-#include "spawn/site.h"
+#include "spawn/hostlist.h"
 
 #include "fuzz.h"
 
@@ -17,6 +17,8 @@ static void parse(char *text)
     if (visible_parse_choice(&visible, text) == 0)
         assert(visible.count <= GPUS_MAX);
     if (hostlist_first(host, text))
+        assert(ENDS_WITHIN(host));
+    if (hostlist_last(host, text))
         assert(ENDS_WITHIN(host));
 }
 

@@ -48,7 +48,7 @@ def clang(tmp_path_factory):
     flags, libraries = map(str.split, answer.out.splitlines())
     command = ["clang", "-g", "-O1", "-w", *flags, f"-I{BUILD}", f"-I{SOURCE}/plugin"]
     command += ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
-    sources = [SOURCE / f"plugin/{name}.c" for name in ("master", "channel")]
+    sources = [SOURCE / f"plugin/{name}.c" for name in ("master", "channel", "choice")]
     for part in ("base", "launch", "boot", "spawn"):
         sources += (SOURCE / "lib" / part).glob("*.c")
     run(*command, "-c", *(s for s in sources if "pmix" not in s.name), cwd=folder, timeout=300)

@@ -15,7 +15,10 @@ FILES = {
     "etc/passwd": "root:x:0:0::/:/bin/bash\nuser:x:1000:1000::/:/bin/bash\n",
     "etc/group": "root:x:0:\nuser:x:1000:\n",
     "etc/hosts": "127.0.0.1 localhost\n10.77.0.1 guest\n",
-    "etc/gres.conf": "Name=gpu File=/dev/nvidia[0-1]\n",
+    "etc/gres.conf": "".join(
+        f"Name=gpu File=/dev/nvidia{minor} Cores={cores}\n"
+        for minor, cores in enumerate(["0-1", "2-3"] * 2)
+    ),
     "etc/plugstack.conf": f"optional {PLUGIN}\n",
     "etc/slurm.conf": """ClusterName=guest
 SlurmctldHost=guest
@@ -32,23 +35,26 @@ TaskPlugin=task/cgroup,task/affinity
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 GresTypes=gpu
-NodeName=guest Sockets=2 CoresPerSocket=2 ThreadsPerCore=1 Gres=gpu:2
+NodeName=guest Sockets=2 CoresPerSocket=2 ThreadsPerCore=1 Gres=gpu:4
 PartitionName=main Nodes=ALL Default=YES
 """,
 }
 
 
 def machine_options():
-    """CPUs 0-1 are node 0 and CPUs 2-3 are node 1. The first GPU in PCI order is on node 1."""
+    """CPUs 0-1 are node 0 and CPUs 2-3 are node 1. In PCI order the GPUs are on 1, 0, 1 and 0."""
     options = "-accel tcg -M q35 -nic none -nographic -no-reboot -m 1G -smp 4,sockets=2,cores=2"
-    for node, bus in ((0, 128), (1, 64)):
+    for node in (0, 1):
         options += (
             f" -object memory-backend-ram,id=ram{node},size=512M"
             f" -numa node,nodeid={node},cpus={2 * node}-{2 * node + 1},memdev=ram{node}"
-            f" -device pxb-pcie,id=host{node},bus=pcie.0,bus_nr={bus},numa_node={node}"
-            f" -device pcie-root-port,id=port{node},bus=host{node},chassis={node + 1}"
-            f" -blockdev null-co,node-name=disk{node}"
-            f" -device virtio-blk-pci,drive=disk{node},bus=port{node},class=0x0302"
+        )
+    for gpu, node in enumerate((1, 0, 1, 0)):
+        options += (
+            f" -device pxb-pcie,id=host{gpu},bus=pcie.0,bus_nr={32 * (gpu + 1)},numa_node={node}"
+            f" -device pcie-root-port,id=port{gpu},bus=host{gpu},chassis={gpu + 1}"
+            f" -blockdev null-co,node-name=disk{gpu}"
+            f" -device virtio-blk-pci,drive=disk{gpu},bus=port{gpu},class=0x0302"
         )
     return options.split()
 

@@ -12,6 +12,11 @@ from harness import PLUGIN, SCENARIO, need
 from numa import guest
 
 PAGES = f"{SCENARIO} pages"
+DEVICES = (
+    "bash -c 'echo =$RANK/$LOCAL_RANK/$CUDA_VISIBLE_DEVICES/$DISTSPAWN_NUMA/"
+    "$(for i in 0 1 2 3; do [[ -r /dev/nvidia$i ]] && printf $i; done)='"
+)
+CLOSEST = f"srun --distspawn -n4 --gres=gpu:4 --gpu-bind=closest {DEVICES}"
 NODE_0, NODE_1 = 0b0011, 0b1100  # CPU masks
 
 
@@ -36,12 +41,18 @@ def places(output):
     return [(rank["mask"], rank["page_nodes"]) for rank in ranks(output)]
 
 
+def devices(output):
+    """By rank: LOCAL_RANK, the visible list, the NUMA node, and the minors that can be opened."""
+    return [task.split("/")[1:] for task in sorted(re.findall(r"=(\d/\S+)=", output))]
+
+
 @pytest.fixture(scope="module")
 def open_node(tmp_path_factory):
     steps = {
         "near": f"srun --distspawn -n2 -c2 --gres=gpu:2 {PAGES}",
         "strict": f"srun --distspawn=bind=strict,mem=bind -c4 --gres=gpu:2 {PAGES}",
         "node": f"srun --distspawn=node,bind=strict -c4 --gres=gpu:2 {PAGES}",
+        "closest": CLOSEST,
         "private": "srun --distspawn=topology=/private true",
     }
     return run_steps(tmp_path_factory.mktemp("open"), steps, constrain_devices=False)
@@ -50,10 +61,9 @@ def open_node(tmp_path_factory):
 @pytest.fixture(scope="module")
 def constrained_node(tmp_path_factory):
     steps = {
-        "per_node": f"srun --distspawn -n2 -c2 --gpus-per-node=2 {PAGES}",
-        "per_task": f"srun --distspawn -n2 -c2 --gpus-per-task=1 {PAGES}",
-        "ordinals": "srun --distspawn -n2 --gpus-per-task=1 "
-        "bash -c 'echo =$LOCAL_RANK/$CUDA_VISIBLE_DEVICES='",
+        "per_node": f"srun --distspawn -n2 -c2 --gpus-per-node=4 {PAGES}",
+        "per_task": f"srun --distspawn -n4 --gpus-per-task=1 {DEVICES}",
+        "closest": CLOSEST,
         "first_minor": f"srun --distspawn=bind=strict -c4 --gres=gpu:1 {PAGES}",
     }
     return run_steps(tmp_path_factory.mktemp("constrained"), steps, constrain_devices=True)
@@ -82,12 +92,22 @@ def test_a_users_file_is_not_opened_as_root(open_node):
 
 def test_renumbered_gpus_are_found_by_their_device_files(constrained_node):
     assert places(constrained_node["per_node"]) == [(NODE_1, 0b10), (NODE_0, 0b01)]
-    # Slurm's first GPU is /dev/nvidia0, which is the second in PCI order.
-    assert places(constrained_node["per_task"]) == [(NODE_0, 0b01), (NODE_1, 0b10)]
+    # Slurm's first GPU is /dev/nvidia0, which is the last in PCI order.
     assert places(constrained_node["first_minor"]) == [(NODE_0, 0b01)]
 
 
 def test_confined_tasks_get_a_usable_device_and_one_warning(constrained_node):
-    assert constrained_node["ordinals"].count("=0/0=") == 2
-    assert constrained_node["ordinals"].count("--gpus-per-node, or --gres-flags") == 1
+    assert sorted(devices(constrained_node["per_task"]), key=lambda task: task[-1]) == [
+        ["0", "0", numa, str(minor)] for minor, numa in enumerate("0101")
+    ]
+    assert constrained_node["per_task"].count("--gpus-per-node, or --gres-flags") == 1
     assert "distspawn:" not in constrained_node["per_node"]
+
+
+def test_closest_gives_each_rank_a_gpu_of_its_own(open_node, constrained_node):
+    assert devices(open_node["closest"]) == [
+        [str(rank), "0,1,2,3", numa, "0123"] for rank, numa in enumerate("1010")
+    ]
+    assert sorted(devices(constrained_node["closest"])) == [
+        [local_rank, "0,1", *place] for local_rank in "01" for place in (("0", "02"), ("1", "13"))
+    ]

@@ -10,6 +10,7 @@ from harness import SOURCE, TOOLS, code_blocks, run
 SUITE = os.environ.get("DISTSPAWN_SUITE", "trixie")
 # These take long, and ask nothing of Slurm that other tests do not.
 SLOW = "512 or every_node_count or test_faults or batch_script or ddp_script and not plugin"
+NEEDS_MPI = "world_of_one"
 APT = "apt-get -qq install --no-install-recommends"
 
 
@@ -65,6 +66,6 @@ def test_the_cluster_tests_on_another_slurm():
     script = f"""contrib/quickstart build
         {APT} python3-pytest nftables procps
         export DISTSPAWN_TOOLS={TOOLS}
-        make -sC build -j2 check PYTEST_FLAGS="-q cluster -k 'not ({SLOW})'" """
+        make -sC build -j2 check PYTEST_FLAGS="-q cluster -k 'not ({NEEDS_MPI} or {SLOW})'" """
     out = in_root(SUITE, script, TOOLS / "torch", "/usr/local/cuda")
     assert int(re.search(r"^(\d+) passed, 0 failed", out, re.M)[1]) > 150

@@ -1,4 +1,4 @@
-#include "cpu_bind.h"
+#include "command_line.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,18 +6,28 @@
 
 #include "base/text.h"
 
-/* SPANK cannot read srun's own options, and in a task --hint looks just like --cpu-bind. */
-static bool is_on_command_line(void)
+bool command_line_find(char *value, size_t size, const char *prefix, int command_length)
 {
     FILE *arguments = fopen("/proc/self/cmdline", "re");
     char *argument = NULL;
-    size_t size = 0;
-    bool found = false;
+    size_t room = 0;
+    int count = 0;
+    bool found = false, value_follows = false;
 
     if (!arguments)
         return false;
-    while (!found && getdelim(&argument, &size, '\0', arguments) > 0)
-        found = text_starts_with(argument, "--cpu-b") || text_starts_with(argument, "--cpu_b");
+    while (getdelim(&argument, &room, '\0', arguments) > 0)
+        count++;
+    rewind(arguments);
+    while (count-- > command_length && getdelim(&argument, &room, '\0', arguments) > 0) {
+        bool matches = text_starts_with(argument, prefix);
+        const char *equals = matches ? strchr(argument, '=') : NULL;
+
+        if (equals || value_follows)
+            text_copy(value, size, equals ? equals + 1 : argument);
+        found |= equals || value_follows;
+        value_follows = matches && !equals;
+    }
     free(argument);
     fclose(arguments);
     return found;
@@ -40,11 +50,14 @@ static bool was_set_by_slurm(const char *value)
     return !*value;
 }
 
-const char *cpu_bind_origin(void)
+const char *command_line_cpu_bind_origin(void)
 {
     const char *value = getenv("SLURM_CPU_BIND");
+    char type[8];
 
-    if (is_on_command_line())
+    /* In a task, --hint looks just like --cpu-bind. */
+    if (command_line_find(type, sizeof type, "--cpu-b", 0) ||
+        command_line_find(type, sizeof type, "--cpu_b", 0))
         return "chosen";
     if (!value)
         return "";

@@ -1,11 +1,9 @@
 /* distspawn plan */
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/macros.h"
 #include "base/text.h"
 #include "cli.h"
-#include "plan_svg.h"
+#include "plan_print.h"
 
 static const char usage[] =
     "Usage: distspawn plan [OPTION]...\n"
@@ -18,133 +16,79 @@ static const char usage[] =
     "  -o WORDS           as for srun --distspawn; -o help lists them\n"
     "  --json, --svg      print JSON, or a picture, in place of the table\n";
 
-typedef void printer(const struct local_plan *local, const struct options *options);
+enum { TOPOLOGY = 256, CPUS, GPUS, GPUS_PER_TASK, JSON, SVG };
 
-static const char *pci_of(const struct local_plan *local, int gpu)
+static const struct option names[] = {
+    {"topology", required_argument, NULL, TOPOLOGY},
+    {"cpus", required_argument, NULL, CPUS},
+    {"gpus", required_argument, NULL, GPUS},
+    {"gpus-per-task", required_argument, NULL, GPUS_PER_TASK},
+    {"json", no_argument, NULL, JSON},
+    {"svg", no_argument, NULL, SVG},
+    {0},
+};
+
+struct command {
+    struct local_request request;
+    struct options options;
+    struct idset cpus;
+    plan_printer *print;
+};
+
+static void choose_printer(struct command *command, plan_printer *print)
 {
-    return gpu == GPU_UNKNOWN ? NULL : local->machine->gpus.gpus[gpu].pci;
+    if (command->print != plan_print_table && command->print != print)
+        cli_usage_error("choose one of --json and --svg");
+    command->print = print;
 }
 
-static void print_json(const struct local_plan *local, const struct options *options)
+static void take_option(struct command *command, int option, const char *value)
 {
-    fputs("{\"tasks\": [", stdout);
-    for (int id = 0; id < local->task_count; id++) {
-        const struct placement *task = &local->plan.tasks[id];
+    struct local_request *request = &command->request;
 
-        printf("%s\n  {\"local_id\": %d, \"gpus\": [", id ? "," : "", id);
-        for (int i = 0; i < task->gpu_count; i++) {
-            const char *pci = pci_of(local, task->gpus[i]), *quote = pci ? "\"" : "";
-
-            printf("%s{\"ordinal\": %d, \"pci\": %s%s%s}", i ? ", " : "",
-                   placement_ordinal(task, options, i), quote, pci ? pci : "null", quote);
-        }
-        printf("], \"cpus\": \"%s\", \"numa\": \"%s\"}", IDSET_TEXT(&task->cpus),
-               IDSET_TEXT(&task->numa));
+    switch (option) {
+    case 'n':
+        request->task_count = cli_number("-n", value, 1, LOCAL_TASKS_MAX);
+        break;
+    case 'o':
+        cli_add_words(&command->options, value);
+        break;
+    case TOPOLOGY:
+        if (!*value || !text_copy(command->options.topology, PATH_MAX, value))
+            cli_usage_error("--topology takes the path of an hwloc XML file");
+        break;
+    case CPUS:
+        if (!idset_parse(&command->cpus, value) || idset_count(&command->cpus) == 0)
+            cli_usage_error("--cpus takes a list such as 0-7,64-71, not '%s'", value);
+        request->cpus = &command->cpus;
+        break;
+    case GPUS:
+        request->gpus = cli_gpu_list(value);
+        break;
+    case GPUS_PER_TASK:
+        request->gpus_per_task = cli_number("--gpus-per-task", value, 1, GPUS_MAX);
+        break;
+    default:
+        choose_printer(command, option == JSON ? plan_print_json : plan_print_svg);
     }
-    puts("\n]}");
-}
-
-static int count_near_cores(const struct machine *machine, const struct placement *task)
-{
-    struct idset near = {0};
-
-    for (const struct cpu *cpu = machine->cpus; cpu < machine->cpus + machine->cpu_count; cpu++)
-        if (idset_has(&task->cpus, cpu->id) && placement_distance(task, cpu) == 0)
-            idset_add(&near, cpu->id);
-    return machine_count_cores(machine, &near);
-}
-
-static void print_table(const struct local_plan *local, const struct options *options)
-{
-    int width = (int)strlen("NUMA");
-
-    for (int id = 0; id < local->task_count; id++)
-        width = MAX(width, (int)strlen(IDSET_TEXT(&local->plan.tasks[id].numa)));
-    printf("TASK  GPU  PCI           CORES  NEAR  %-*s  CPUS\n", width, "NUMA");
-    for (int id = 0; id < local->task_count; id++) {
-        const struct placement *task = &local->plan.tasks[id];
-        const char *pci = task->gpu_count ? pci_of(local, task->gpus[0]) : "-";
-        char ordinal[16] = "-", near[16] = "-";
-
-        if (task->gpu_count)
-            text_format(ordinal, sizeof ordinal, "%d", placement_ordinal(task, options, 0));
-        if (task->gpu_count && pci)
-            text_format(near, sizeof near, "%d", count_near_cores(local->machine, task));
-        printf("%4d  %3s  %-12s  %5d  %4s  %-*s  %s\n", id, ordinal, pci ? pci : "unknown",
-               task->core_count, near, width, IDSET_TEXT(&task->numa), IDSET_TEXT(&task->cpus));
-        for (int i = 1; i < task->gpu_count; i++) {
-            pci = pci_of(local, task->gpus[i]);
-            printf("      %3d  %s\n", placement_ordinal(task, options, i), pci ? pci : "unknown");
-        }
-    }
-}
-
-static printer *parse_arguments(int argc, char **argv, struct local_request *request,
-                                struct options *options, struct idset *cpus)
-{
-    enum { TOPOLOGY = 256, CPUS, GPUS, GPUS_PER_TASK, JSON, SVG };
-    static const struct option names[] = {
-        {"topology", required_argument, NULL, TOPOLOGY},
-        {"cpus", required_argument, NULL, CPUS},
-        {"gpus", required_argument, NULL, GPUS},
-        {"gpus-per-task", required_argument, NULL, GPUS_PER_TASK},
-        {"json", no_argument, NULL, JSON},
-        {"svg", no_argument, NULL, SVG},
-        {0},
-    };
-    printer *print = print_table;
-
-    for (int option; (option = cli_next_option(argc, argv, "n:o:", names, usage)) != -1;) {
-        printer *chosen = option == JSON ? print_json : plan_print_svg;
-
-        switch (option) {
-        case 'n':
-            request->task_count = cli_number("-n", optarg, 1, LOCAL_TASKS_MAX);
-            break;
-        case 'o':
-            cli_add_words(options, optarg);
-            break;
-        case TOPOLOGY:
-            if (!*optarg || !text_copy(options->topology, sizeof options->topology, optarg))
-                cli_usage_error("--topology takes the path of an hwloc XML file");
-            break;
-        case CPUS:
-            if (!idset_parse(cpus, optarg) || idset_count(cpus) == 0)
-                cli_usage_error("--cpus takes a list such as 0-7,64-71, not '%s'", optarg);
-            request->cpus = cpus;
-            break;
-        case GPUS:
-            request->gpus = cli_gpu_list(optarg);
-            break;
-        case GPUS_PER_TASK:
-            request->gpus_per_task = cli_number("--gpus-per-task", optarg, 1, GPUS_MAX);
-            break;
-        default:
-            if (print != print_table && print != chosen)
-                cli_usage_error("choose one of --json and --svg");
-            print = chosen;
-        }
-    }
-    if (optind < argc)
-        cli_usage_error("unexpected argument '%s'", argv[optind]);
-    return print;
 }
 
 int plan_main(int argc, char **argv)
 {
-    struct options options = {0};
-    struct local_request request = {.options = &options};
+    struct command command = {.request.options = &command.options, .print = plan_print_table};
     struct local_plan local;
-    struct idset cpus;
-    printer *print = parse_arguments(argc, argv, &request, &options, &cpus);
 
-    request.replay = *options.topology;
+    for (int option; (option = cli_next_option(argc, argv, "n:o:", names, usage)) != -1;)
+        take_option(&command, option, optarg);
+    if (optind < argc)
+        cli_usage_error("unexpected argument '%s'", argv[optind]);
+    command.request.replay = *command.options.topology;
 
-    int status = local_plan_make(&local, &request) < 0 ? cli_report() : EXIT_SUCCESS;
+    int status = local_plan_make(&local, &command.request) < 0 ? cli_report() : EXIT_SUCCESS;
     if (status == EXIT_SUCCESS) {
         if (*local.plan.warning)
             fprintf(stderr, "distspawn: %s\n", local.plan.warning);
-        print(&local, &options);
+        command.print(&local, &command.options);
     }
     local_plan_clear(&local);
     return status;

@@ -1,4 +1,4 @@
-#include "plan_svg.h"
+#include "plan_print.h"
 
 #include <stdlib.h>
 

@@ -44,13 +44,14 @@ lib_libjob_la_SOURCES = \
 	lib/boot/roster.c lib/boot/roster.h \
 	lib/boot/signpost.c lib/boot/signpost.h \
 	lib/boot/tcp.c lib/boot/tcp.h lib/boot/tcp_serve.c \
-	lib/reduce/across.h lib/reduce/across_copy.c lib/reduce/across_doubling.c \
+	lib/reduce/across.c lib/reduce/across.h lib/reduce/across_copy.c lib/reduce/across_doubling.c \
 	lib/reduce/across_halving.c lib/reduce/across_ring.c lib/reduce/cube.h \
 	lib/reduce/call.c lib/reduce/call.h \
 	lib/reduce/fold.c lib/reduce/fold.h lib/reduce/fold_dispatch.h lib/reduce/fold_vector.c \
 	lib/reduce/simd.h \
 	lib/reduce/net.h \
 	lib/reduce/node.c lib/reduce/node.h lib/reduce/node_memory.c \
+	lib/reduce/reduction.h lib/reduce/reduce_between.c lib/reduce/reduce_within.c \
 	lib/reduce/team.h lib/reduce/team_copy.c lib/reduce/team_reduce.c
 lib_libjob_la_LIBADD = lib/libspawn.la
 

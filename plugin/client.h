@@ -3,8 +3,7 @@
 
 #include "launch/options.h"
 
-/* Before Slurm reads its options from the environment, where an enclosing step may have left ours.
- */
+/* Withdraws what we supplied to an enclosing step, before Slurm takes it for an option. */
 void client_start(void);
 
 void client_add_words(const char *argument);

@@ -92,7 +92,7 @@ static int make_plan(const struct task *task, const struct machine *machine)
         .gpus_per_task = gpus_per_task(task),
         .from_slurm = true,
         .cpus_chosen = step->cpus_chosen,
-        .mem_chosen = *task_variable(task, "SLURM_MEM_BIND_TYPE"),
+        .mem_bound = *task_variable(task, "SLURM_MEM_BIND_TYPE"),
         .confined = is_confined(task),
     };
 

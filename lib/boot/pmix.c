@@ -87,8 +87,7 @@ static int put(const struct session *session, void *bytes, size_t size)
     return status == PMIX_SUCCESS ? 0 : pmix_failed(status, "take our data");
 }
 
-/* Shared with PMIx's thread, which may answer after we have given up. The last to leave frees it.
- */
+/* Shared with PMIx's thread, which may answer after we give up. The last to leave frees it. */
 struct fence {
     atomic_uint leavers;
     pmix_status_t status;
@@ -133,8 +132,7 @@ static int fence_all(const struct session *session)
 
 static int check_against_slurm(const struct place *place, int rank, int size)
 {
-    /* Under mpirun, Slurm's tasks are its daemons and tell us nothing, unless each is left alone.
-     */
+    /* Under mpirun, Slurm's tasks are its daemons, and only a world of one in each is wrong. */
     if (place->slurm_pmix ? rank == place->rank && size == place->size
                           : size > 1 || place->size == 1)
         return 0;

@@ -1,5 +1,4 @@
-/* The rendezvous file: it says where rank 0 listens, and holds a secret that only its owner reads.
- */
+/* The rendezvous file: where rank 0 listens, and a secret that only its owner can read. */
 #pragma once
 
 #include "base/lobby.h"

@@ -1,5 +1,4 @@
-/* What the ranks compare before NCCL is called, since it would hang on some faults and blur others.
- */
+/* What the ranks compare before calling NCCL, which would hang on some faults and blur others. */
 #include "gpu/group.h"
 
 #include <errno.h>

@@ -152,7 +152,7 @@ static enum mem_policy choose_mem_policy(const struct request *request)
     const struct options *options = request->options;
     bool hands_off = options->bind == BIND_NONE && !options->mem_chosen;
 
-    return hands_off || request->mem_chosen ? MEM_NONE : options->mem;
+    return hands_off || request->mem_bound ? MEM_NONE : options->mem;
 }
 
 /* Memory goes with those of the task's cores that are nearest its GPUs. */

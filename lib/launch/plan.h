@@ -23,7 +23,7 @@ struct request {
     int gpus_per_task;              /* 0 means 1 */
     bool from_slurm;
     bool cpus_chosen; /* by the user, with --cpu-bind */
-    bool mem_chosen;  /* by the user, with --mem-bind */
+    bool mem_bound;   /* by the user, with --mem-bind */
     bool confined;    /* device cgroups give each task GPUs of its own, numbered from 0 */
 };
 

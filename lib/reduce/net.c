@@ -12,6 +12,7 @@
 
 #define SPIN_SECONDS 300e-6
 #define WATCH_SECONDS 0.1
+#define SETTLE_SECONDS 0.05
 #define ROUND_GRACE_SECONDS 0.25
 #define FAREWELL_SECONDS 5
 #define ABORT_SECONDS 0.5
@@ -148,9 +149,10 @@ static void sleep_on_events(struct net *net, double seconds)
 }
 
 /* Lets UCX work for a moment, so that a farewell on its way is not taken for a death. */
-static void settle(struct net *net, double seconds)
+static void settle(struct net *net)
 {
-    for (double end = clock_now() + seconds; clock_now() < end && net->failure.status == 0;) {
+    for (double end = clock_now() + SETTLE_SECONDS;
+         clock_now() < end && net->failure.status == 0;) {
         if (!ucx.ucp_worker_progress(net->worker))
             sleep_on_events(net, 0.005);
         hear_farewells(net);
@@ -191,7 +193,7 @@ static int await(struct net *net, void **request, int index, int round)
             continue;
         hear_farewells(net);
         if (net->peers[index].gone || net->failure.status < 0) {
-            settle(net, 0.05);
+            settle(net);
             if (is_pending(request))
                 return blame(net, index, ECONNRESET);
         } else if (now - idle_since > net->node->timeout + (round + 1) * ROUND_GRACE_SECONDS) {
@@ -204,7 +206,7 @@ static int await(struct net *net, void **request, int index, int round)
     }
     if (!*request)
         return 0;
-    settle(net, 0.05);
+    settle(net);
     return blame(net, index, ECONNRESET);
 }
 
@@ -221,8 +223,7 @@ int net_transfer(struct net *net, const struct transfer *transfer)
     void *sending = NULL, *receiving = NULL;
     int rc = connect_to(net, transfer->to);
 
-    /* Also to a peer that we only listen to, since a broken connection is how we learn of a death.
-     */
+    /* Also to a peer that we only listen to: a broken connection is how we learn of a death. */
     if (rc < 0 || (rc = connect_to(net, transfer->from)) < 0)
         return rc;
     if (transfer->from != NOBODY)
@@ -247,7 +248,7 @@ int net_check(struct net *net)
         const struct peer *peer = &net->peers[index];
 
         if (peer->gone && !peer->said_farewell)
-            settle(net, 0.05);
+            settle(net);
         if (net->failure.status < 0 || (peer->gone && !peer->said_farewell))
             return blame(net, index, ECONNRESET);
     }

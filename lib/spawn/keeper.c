@@ -53,6 +53,16 @@ static void die_with(pid_t parent, int signal)
         _exit(1);
 }
 
+/* A command that cannot be run gets the codes that a shell would give. */
+static int exit_code_of(int rc)
+{
+    if (rc == -ENOENT)
+        return 127;
+    if (rc == -EACCES || rc == -ENOEXEC)
+        return 126;
+    return rc < 0 ? 1 : MIN(rc, 255);
+}
+
 static _Noreturn void be_worker(struct keeper *keeper, int id)
 {
     struct crew *crew = keeper->crew;
@@ -66,8 +76,7 @@ static _Noreturn void be_worker(struct keeper *keeper, int id)
     if (rc < 0)
         text_copy(keeper->workers[id].failure, ERROR_MAX, error_text());
     fflush(NULL);
-    /* The codes that a shell gives for a command that it cannot run. */
-    _exit(rc == -ENOENT ? 127 : rc == -EACCES || rc == -ENOEXEC ? 126 : rc < 0 ? 1 : MIN(rc, 255));
+    _exit(exit_code_of(rc));
 }
 
 static void conclude(struct keeper *keeper, struct outcome outcome)
@@ -175,11 +184,10 @@ static void mind_workers(struct keeper *keeper)
         }
 
         bool is_ending = keeper->has_children && keeper->kill_time > 0;
-        if (poll(fds, fleet->link_count + 1, is_ending ? clock_ms_until(keeper->kill_time) : -1) <
-            0)
+        int timeout = is_ending ? clock_ms_until(keeper->kill_time) : -1;
+        if (poll(fds, fleet->link_count + 1, timeout) < 0)
             continue;
-        /* The links first: if both have failed, our workers have likely died of the other node's.
-         */
+        /* The links first: another node's failure is the likely cause of our workers'. */
         fleet_listen(fleet, &keeper->outcome);
         take_signal(keeper);
         if (is_ending && clock_now() >= keeper->kill_time) {
@@ -222,8 +230,7 @@ pid_t keeper_start(struct crew *crew, const sigset_t *worker_mask, int *pipe)
     pid_t parent = getpid();
     int ends[2];
 
-    /* It is read only after the keeper has exited, when its workers may still hold the other end.
-     */
+    /* It is read after the keeper has exited, when its workers may still hold the other end. */
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
         return error_errno("cannot make a pipe");
     fflush(NULL); /* or each worker would write it out again */

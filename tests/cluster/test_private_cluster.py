@@ -69,17 +69,8 @@ def test_nothing_is_left_when_it_is_killed(public_copy, how):
 
 def test_forbidden_namespaces_are_explained(public_copy):
     forbid = 'echo 0 >/proc/sys/user/max_user_namespaces; exec setpriv --bounding-set=-all "$@"'
-    command = [
-        "unshare",
-        "--user",
-        "--map-root-user",
-        "sh",
-        "-c",
-        forbid,
-        "sh",
-        *public_copy,
-        "true",
-    ]
+    shell = ["unshare", "--user", "--map-root-user", "sh", "-c", forbid, "sh"]
+    command = [*shell, *public_copy, "true"]
     assert "sysctl user.max_user_namespaces" in run(*command, status=1).err
 
 

@@ -46,8 +46,7 @@ static void dawdle(void *unused)
     usleep(2000);
 }
 
-/* The copies are left queued behind a delay, so a reduction that jumps the queue gets stale data.
- */
+/* The copies wait behind a delay, so a reduction that jumps the queue gets stale data. */
 static void queue_inputs(size_t count, enum distspawn_type type)
 {
     for (int i = 0; i < gpu_count; i++) {

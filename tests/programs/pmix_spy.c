@@ -1,5 +1,4 @@
-/* Preloaded, it logs each PMIx_Put and PMIx_Get to $PMIX_SPY, and passes them on to the real PMIx.
- */
+/* Preloaded, it logs each PMIx_Put and PMIx_Get to $PMIX_SPY on its way to the real PMIx. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -216,6 +216,27 @@ static size_t draw_count(uint64_t *state, int largest_power)
     return draw(state, 2) ? power - 1 + draw(state, 3) : power + draw(state, power);
 }
 
+static void try_something(distspawn_t *ds, int *const members[], uint64_t *state, int largest_power)
+{
+    struct trial trial = {.ds = ds, .seed = draw(state, UINT64_MAX)};
+    uint64_t kind = draw(state, 10), scope = draw(state, 8);
+
+    trial.scope = scope < 1 ? DISTSPAWN_TASK : scope < 4 ? DISTSPAWN_NODE : DISTSPAWN_WORLD;
+    trial.type = draw(state, DISTSPAWN_I64 + 1);
+    trial.op = draw(state, DISTSPAWN_MAX + 1);
+    if (is_integer(trial.type) && trial.op == DISTSPAWN_MEAN)
+        trial.op = DISTSPAWN_SUM;
+    trial.count = draw_count(state, largest_power);
+    trial.replicated = kind < 3;
+    trial.size = distspawn_size(ds, trial.scope);
+    trial.me = distspawn_rank(ds, trial.scope);
+    trial.members = members[trial.scope];
+    if (kind < 7)
+        try_allreduce(&trial);
+    else
+        (kind == 7 ? try_broadcast : kind == 8 ? try_allgather : try_weighted_mean)(&trial);
+}
+
 int main(int argc, char **argv)
 {
     uint64_t state = number(argv[1]);
@@ -230,25 +251,8 @@ int main(int argc, char **argv)
         EXPECT(distspawn_allgather(ds, scope, &rank, members[scope], sizeof rank) == 0);
         EXPECT(members[scope][distspawn_rank(ds, scope)] == rank);
     }
-    for (long round = number(argv[2]); round > 0; round--) {
-        struct trial trial = {.ds = ds, .seed = draw(&state, UINT64_MAX)};
-        uint64_t kind = draw(&state, 10), scope = draw(&state, 8);
-
-        trial.scope = scope < 1 ? DISTSPAWN_TASK : scope < 4 ? DISTSPAWN_NODE : DISTSPAWN_WORLD;
-        trial.type = draw(&state, DISTSPAWN_I64 + 1);
-        trial.op = draw(&state, DISTSPAWN_MAX + 1);
-        if (is_integer(trial.type) && trial.op == DISTSPAWN_MEAN)
-            trial.op = DISTSPAWN_SUM;
-        trial.count = draw_count(&state, argc > 3 ? (int)number(argv[3]) : 20);
-        trial.replicated = kind < 3;
-        trial.size = distspawn_size(ds, trial.scope);
-        trial.me = distspawn_rank(ds, trial.scope);
-        trial.members = members[trial.scope];
-        if (kind < 7)
-            try_allreduce(&trial);
-        else
-            (kind == 7 ? try_broadcast : kind == 8 ? try_allgather : try_weighted_mean)(&trial);
-    }
+    for (long round = number(argv[2]); round > 0; round--)
+        try_something(ds, members, &state, argc > 3 ? (int)number(argv[3]) : 20);
     if (rank == 0)
         printf("%016" PRIx64 "\n", digest);
     for (int scope = 0; scope < 3; scope++)

@@ -226,8 +226,7 @@ static int pages(char **arguments)
     FOUND("binding", "%d", distspawn_check_binding(ds));
     find_shared_pages();
 
-    /* From every other core, so that it is the policy that places the pages, not the first touch.
-     */
+    /* From every other core, so that the policy places the pages, not the first touch. */
     memset(&everywhere, 0xff, sizeof everywhere);
     CPU_XOR(&everywhere, &everywhere, &cpus);
     sched_setaffinity(0, sizeof everywhere, &everywhere);

@@ -1,0 +1,11 @@
+/* The forms in which distspawn plan shows a plan. */
+#pragma once
+
+#include "launch/local.h"
+
+typedef void plan_printer(const struct local_plan *local, const struct options *options);
+
+plan_printer plan_print_table, plan_print_json;
+
+/* A picture of the NUMA nodes, with their cores and GPUs coloured by task. */
+plan_printer plan_print_svg;

@@ -16,18 +16,36 @@ static int bound_gpus_per_task(const struct task *task)
     return found ? (int)MIN(strtoul(found + strlen("per_task:"), NULL, 10), GPUS_MAX) : 0;
 }
 
+/* The count that ends "2", "a100:2" or "gres/gpu:a100=2", up to a comma; or 0. */
+static int count_in(const char *request)
+{
+    const char *start = request + strcspn(request, ",");
+
+    while (start > request && !strchr(":=", start[-1]))
+        start--;
+    return (int)MIN(strtoul(start, NULL, 10), GPUS_MAX);
+}
+
+/* Newer releases list the request among others, as in "cpu=4,gres/gpu=2". */
+static int listed_gpus_per_task(const struct task *task)
+{
+    const char *list = task_variable(task, "SLURM_TRES_PER_TASK");
+    const char *found = strstr(list, "gres/gpu=");
+
+    if (!found)
+        found = strstr(list, "gres/gpu:");
+    return found ? count_in(found) : 0;
+}
+
 static int gpus_per_task(const struct task *task)
 {
-    const char *asked = task_variable(task, HANDOVER_GPUS_PER_TASK);
     int count = bound_gpus_per_task(task);
 
-    if (!*asked)
-        asked = task_variable(task, "SLURM_GPUS_PER_TASK");
-
-    const char *after_type = strrchr(asked, ':');
     if (count == 0)
-        text_to_int(after_type ? after_type + 1 : asked, 1, GPUS_MAX, &count);
-    return count;
+        count = count_in(task_variable(task, HANDOVER_GPUS_PER_TASK));
+    if (count == 0)
+        count = count_in(task_variable(task, "SLURM_GPUS_PER_TASK"));
+    return count ? count : listed_gpus_per_task(task);
 }
 
 /* Whether device cgroups keep tasks from the GPUs of their neighbours. */

@@ -66,6 +66,7 @@ def test_several_gpus_a_task(cluster):
         (f"{DS} -N2 -n3 --gpus-per-task=2", "0,1 2,3 0,1"),
         (f"{DS} -N1 -n2 --gpus-per-task 2 --gpu-bind=none", "0,1 2,3"),
         (f"salloc -n1 --gpus-per-task=2 {DS}", "0,1"),
+        (f"salloc -n1 -c2 --gpus-per-task=3 {DS}", "0,1,2"),
         (f"{DS} --gres=gpu:2 PROBE --gpus-per-task=2", "0"),
     ],
 )

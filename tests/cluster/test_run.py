@@ -32,11 +32,12 @@ def test_same_variables_and_placement_as_the_plugin(cluster):
     ours = cluster.tasks(f"CUDA_VISIBLE_DEVICES=0,1 {RUN}")
     theirs = cluster.tasks(f"{DS} -N1 -n2 --gpus=2")
     names = [name for name in theirs[0] if name.startswith("DISTSPAWN_") or "RANK" in name]
-    for name in {*names, "WORLD_SIZE", "OMP_NUM_THREADS", "policy"} - {
+    for name in {*names, "WORLD_SIZE", "OMP_NUM_THREADS", "JAX_LOCAL_DEVICE_IDS", "policy"} - {
         "DISTSPAWN_LAUNCHER",
         "DISTSPAWN_PORT",
         "DISTSPAWN_SECRET",
         "DISTSPAWN_CPUS",
+        "DISTSPAWN_SUPPLIED",
     }:
         assert ours.values(name) == theirs.values(name), name
     assert ours.values("mask") == ours.values("DISTSPAWN_CPUS")

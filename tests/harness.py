@@ -123,6 +123,17 @@ class Cluster:
         result.status = list(map(int, (self.cwd / "statuses").read_text().split()))
         return result
 
+    def batch(self, sbatch, timeout=120):
+        """The output of a job that must succeed. sbatch --wait would doze for up to 32 s."""
+        self.run(
+            f"""job=$(SBATCH_OUTPUT=out {sbatch} | grep -oE '[0-9]+$') || exit
+            while [[ $(squeue -hj $job) ]]; do sleep 0.25; done
+            cat out
+            scontrol show job $job | grep JobState=COMPLETED""",
+            timeout=timeout,
+        )
+        return (self.cwd / "out").read_text()
+
     def script(self, name, text):
         path = self.cwd / name
         path.write_text(text if text.startswith("#!") else f"#!/bin/bash\n{text}\n")

@@ -22,5 +22,4 @@ def test_batch_script(cluster, script, expected):
         shutil.copy(EXAMPLES / "ddp.py", cluster.cwd / name)
     (cluster.cwd / "ddp2").symlink_to(BUILD / "contrib/examples/ddp2")
     job = cluster.script("job", script)
-    cluster.run(f"PATH={PYTHON.parent}:$PATH sbatch --wait -o out {job}", timeout=120)
-    assert expected in (cluster.cwd / "out").read_text()
+    assert expected in cluster.batch(f"PATH={PYTHON.parent}:$PATH sbatch {job}")

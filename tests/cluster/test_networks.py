@@ -8,7 +8,6 @@ import pytest
 
 from harness import (
     DS,
-    EXAMPLES,
     FAILURE,
     PLUGIN,
     PYTHON,
@@ -47,6 +46,14 @@ for i in 1 2; do
 done
 """
 
+GLOO_SUM = f"""#!{PYTHON}
+import os, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.all_reduce(total := torch.tensor(1))
+os.write(1, b"%d\\n" % total.item())
+dist.destroy_process_group()
+"""
+
 
 def make_workstations(cluster, own_address="127.0.1.1"):
     script = cluster.script("workstation", WORKSTATION)
@@ -64,8 +71,9 @@ def expect_jobs_to_run(cluster, launchers):
     """The library under each launcher, and Gloo under the first."""
     need_torch()
     expect_ranks_to_meet(cluster, launchers)
-    training = with_program(launchers[0], f"{PYTHON} {EXAMPLES}/ddp.py")
-    assert "trained on" in cluster.run(training, timeout=120).out
+    program = cluster.script("gloo", GLOO_SUM)
+    sums = cluster.run(with_program(launchers[0], str(program)), timeout=120).out.split()
+    assert len(sums) > 1 and set(sums) == {str(len(sums))}
 
 
 def bytes_sent(cluster, interface):

@@ -171,9 +171,9 @@ def test_lightning_example(cluster, python):
     # The stand-in GPUs are on no PCI bus, which bind=strict would refuse.
     topology = Machine(devices=gpus(0, 0)).write(cluster.cwd / "node.xml")
     cluster.script("python", f'exec {python} "$@"')
-    job = f"--distspawn=topology={topology} --wait -o out {EXAMPLES}/lightning_hook.sbatch"
-    cluster.run(f"PATH=$PWD:$PATH sbatch {job}; s=$?; cat out >&2; exit $s", timeout=180)
-    assert "4 ranks learnt y = 3.000x + 1.000" in (cluster.cwd / "out").read_text()
+    job = f"--distspawn=topology={topology} {EXAMPLES}/lightning_hook.sbatch"
+    out = cluster.batch(f"PATH=$PWD:$PATH sbatch {job}", timeout=180)
+    assert "4 ranks learnt y = 3.000x + 1.000" in out
 
 
 def test_the_packages_readme(cluster, python):

@@ -1,9 +1,11 @@
 """Finding the other ranks, under every launcher, and losing them."""
 
+import array
 import errno
 import re
 import shutil
 import sys
+import zipfile
 
 import pytest
 
@@ -22,13 +24,13 @@ LAUNCHERS = {
 }
 SIZES = dict(zip(LAUNCHERS, [3, 4, 2, 4, 2, 4]))
 
-SAME_WEIGHTS = """
+TRAIN_ALONE = """
 import sys, torch, ddp
 model, inputs, targets = ddp.make_problem()
 start = model[0].weight.clone()
 ddp.train(model, inputs, targets)
 assert not torch.allclose(start, model[0].weight, atol=1e-3)
-torch.testing.assert_close(torch.load(sys.argv[1]), model.state_dict())
+torch.save(model.state_dict(), sys.argv[1])
 """
 
 # Opens many connections of each bad kind, and keeps them open.
@@ -70,12 +72,28 @@ def test_one_c_binary_runs_anywhere(cluster, name):
     ]
 
 
-@pytest.mark.parametrize("name", LAUNCHERS)
-def test_one_ddp_script_gets_the_weights_of_one_process(cluster, name):
+def saved_weights(path):
+    """The floats in a torch.save file, read without the seconds that importing torch takes."""
+    with zipfile.ZipFile(path) as archive:
+        tensors = sorted(name for name in archive.namelist() if "/data/" in name)
+        return list(array.array("f", b"".join(map(archive.read, tensors))))
+
+
+@pytest.fixture(scope="module")
+def weights_of_one_process(tmp_path_factory):
     need_torch()
+    path = tmp_path_factory.mktemp("alone") / "weights"
+    run(PYTHON, "-c", TRAIN_ALONE, path, cwd=EXAMPLES)
+    weights = saved_weights(path)
+    assert len(weights) == 9 * 16 + 17
+    return weights
+
+
+@pytest.mark.parametrize("name", LAUNCHERS)
+def test_one_ddp_script_gets_the_weights_of_one_process(cluster, weights_of_one_process, name):
     result = cluster.run(f"{LAUNCHERS[name]} {PYTHON} {EXAMPLES}/ddp.py weights", timeout=120)
     assert f"trained on {SIZES[name]} ranks" in result.out
-    run(PYTHON, "-c", SAME_WEIGHTS, cluster.cwd / "weights", cwd=EXAMPLES)
+    assert saved_weights(cluster.cwd / "weights") == pytest.approx(weights_of_one_process, abs=1e-5)
 
 
 @pytest.mark.parametrize("launcher", ["srun", PMIX, DS])

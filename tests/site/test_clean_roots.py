@@ -9,7 +9,10 @@ from harness import SOURCE, TOOLS, code_blocks, run
 
 SUITE = os.environ.get("DISTSPAWN_SUITE", "trixie")
 # These take long, and ask nothing of Slurm that other tests do not.
-SLOW = "512 or every_node_count or test_faults or batch_script or ddp_script and not plugin"
+SLOW = (
+    "512 or every_node_count or repeatable_bits or test_faults or batch_script"
+    " or ddp_script and not pmix"
+)
 NEEDS_MPI = "world_of_one"
 APT = "apt-get -qq install --no-install-recommends"
 

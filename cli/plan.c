@@ -45,16 +45,17 @@ static void choose_printer(struct command *command, plan_printer *print)
 static void take_option(struct command *command, int option, const char *value)
 {
     struct local_request *request = &command->request;
+    struct options *options = &command->options;
 
     switch (option) {
     case 'n':
         request->task_count = cli_number("-n", value, 1, LOCAL_TASKS_MAX);
         break;
     case 'o':
-        cli_add_words(&command->options, value);
+        cli_add_words(options, value);
         break;
     case TOPOLOGY:
-        if (!*value || !text_copy(command->options.topology, PATH_MAX, value))
+        if (!*value || !text_copy(options->topology, sizeof options->topology, value))
             cli_usage_error("--topology takes the path of an hwloc XML file");
         break;
     case CPUS:

@@ -8,12 +8,17 @@
 #include "base/text.h"
 #include "handover.h"
 
+static int count_at(const char *digits)
+{
+    return (int)MIN(strtoul(digits, NULL, 10), GPUS_MAX);
+}
+
 /* The N of a --gpus-per-task=N that Slurm turned into a binding, or 0. */
 static int bound_gpus_per_task(const struct task *task)
 {
     const char *found = strstr(task_variable(task, "SLURMD_TRES_BIND"), "per_task:");
 
-    return found ? (int)MIN(strtoul(found + strlen("per_task:"), NULL, 10), GPUS_MAX) : 0;
+    return found ? count_at(found + strlen("per_task:")) : 0;
 }
 
 /* The count that ends "2", "a100:2" or "gres/gpu:a100=2", up to a comma; or 0. */
@@ -23,7 +28,7 @@ static int count_in(const char *request)
 
     while (start > request && !strchr(":=", start[-1]))
         start--;
-    return (int)MIN(strtoul(start, NULL, 10), GPUS_MAX);
+    return count_at(start);
 }
 
 /* Newer releases list the request among others, as in "cpu=4,gres/gpu=2". */
@@ -77,11 +82,10 @@ static void warn_of_few_cpus(const struct task *task)
 
     for (int id = 0; id < board->task_count; id++)
         idset_merge(&all, &board->holdings[id].cpus);
-    text_to_int(task_variable(task, "SLURM_CPUS_PER_TASK"), 1, IDSET_LIMIT, &wanted);
+    if (!*task_variable(task, "SLURM_HET_SIZE")) /* or the number may be another component's */
+        text_to_int(task_variable(task, "SLURM_CPUS_PER_TASK"), 1, IDSET_LIMIT, &wanted);
 
     int cpus = idset_count(&all);
-    if (*task_variable(task, "SLURM_HET_SIZE")) /* the number may be another component's */
-        wanted = 1;
     if (cpus >= wanted * board->task_count || task->step->cpus_chosen ||
         *task_variable(task, "SLURM_OVERCOMMIT"))
         return;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "boot/boot.h"
 #include "launch/visible.h"
+#include "private.h"
 
 /* Every rank has just been heard from, so one that takes longer to reach its leader is dead. */
 #define SETTLE_SECONDS 30
@@ -159,14 +160,30 @@ static int find_gpus(distspawn_t *ds)
     return 0;
 }
 
+void distspawn_private_retain(distspawn_t *ds)
+{
+    ds->references++;
+}
+
+void distspawn_private_release(distspawn_t *ds)
+{
+    if (--ds->references > 0)
+        return;
+    pthread_mutex_destroy(&ds->lock);
+    free(ds);
+}
+
 static void leave(distspawn_t *ds)
 {
+    pthread_mutex_lock(&ds->lock);
     net_close(ds->team.across.net, 0);
+    ds->team.across.net = NULL;
     node_leave(&ds->team.node);
+    pthread_mutex_unlock(&ds->lock);
     roster_clear(&ds->team.roster);
     free(ds->team.across.scratch);
     free(ds->team.sources);
-    free(ds);
+    distspawn_private_release(ds);
 }
 
 int distspawn_init(distspawn_t **out, const char *options)
@@ -181,6 +198,8 @@ int distspawn_init(distspawn_t **out, const char *options)
     if (!ds)
         return error_no_memory();
     ds->owner = getpid();
+    ds->references = 1;
+    pthread_mutex_init(&ds->lock, NULL);
     ds->team.node = (struct node){.memory = -1, .size = 1};
     ds->team.node_count = 1;
 

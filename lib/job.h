@@ -1,6 +1,7 @@
 /* The handle behind distspawn_t. */
 #pragma once
 
+#include <pthread.h>
 #include <sys/types.h>
 
 #include "boot/place.h"
@@ -13,6 +14,8 @@ struct distspawn {
     int failure; /* of a collective; every later one repeats it */
     char failure_text[ERROR_MAX];
     pid_t owner;
+    atomic_int references; /* the caller's, and one for each NCCL handle */
+    pthread_mutex_t lock;  /* keeps a watchdog thread out while the node or the network is closed */
     int gpu_count, gpus[GPUS_MAX];
     struct place place;
 };

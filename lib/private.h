@@ -30,6 +30,18 @@ int distspawn_private_watch(distspawn_t *ds);
 /* Fails the handle, and the other ranks, with this thread's last error. */
 int distspawn_private_fail(distspawn_t *ds, int rc);
 
+/*
+ * These four are for a watchdog thread, which runs beside the thread that uses the handle.
+ *
+ * inspect fails if any rank has failed or died, or if a rank of the needed scope has finalized.
+ * announce passes this thread's last error on to the other ranks. Neither fails the handle itself.
+ * A retained handle may still be inspected after distspawn_finalize, and then has no peers.
+ */
+int distspawn_private_inspect(distspawn_t *ds, enum distspawn_scope needed);
+void distspawn_private_announce(distspawn_t *ds, int rc);
+void distspawn_private_retain(distspawn_t *ds);
+void distspawn_private_release(distspawn_t *ds);
+
 static inline int fail_for_no_memory(distspawn_t *ds)
 {
     return distspawn_private_fail(ds, distspawn_private_error(ENOMEM, "out of memory"));

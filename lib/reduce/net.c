@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 
@@ -44,8 +45,10 @@ struct net {
     struct peer *peers;
     struct farewell heard;
     void *hearing;           /* the request that fills it */
-    struct farewell failure; /* the first that a peer reported */
+    struct farewell failure; /* the first that a peer reported, or our own once we have left */
     double next_watch;
+    bool has_left;
+    pthread_mutex_t lock; /* held during a transfer, to keep net_check and net_fail out */
 };
 
 static const ucp_request_param_t plain = {0};
@@ -59,6 +62,7 @@ int net_open(struct net **out, const void **address, size_t *address_size)
         free(net);
         return rc;
     }
+    pthread_mutex_init(&net->lock, NULL);
     if (ucx.ucp_worker_get_efd(net->worker, &net->events) != UCS_OK ||
         ucx.ucp_worker_get_address(net->worker, &net->address, address_size) != UCS_OK ||
         *address_size > CARD_ADDRESS_MAX) {
@@ -218,7 +222,7 @@ static void abandon(struct net *net, void **request)
     ucx.ucp_request_free(*request);
 }
 
-int net_transfer(struct net *net, const struct transfer *transfer)
+static int exchange(struct net *net, const struct transfer *transfer)
 {
     void *sending = NULL, *receiving = NULL;
     int rc = connect_to(net, transfer->to);
@@ -239,7 +243,16 @@ int net_transfer(struct net *net, const struct transfer *transfer)
     return rc;
 }
 
-int net_check(struct net *net)
+int net_transfer(struct net *net, const struct transfer *transfer)
+{
+    pthread_mutex_lock(&net->lock);
+
+    int rc = net->has_left ? blame(net, 0, ECONNRESET) : exchange(net, transfer);
+    pthread_mutex_unlock(&net->lock);
+    return rc;
+}
+
+static int check_peers(struct net *net, bool needs_all)
 {
     while (ucx.ucp_worker_progress(net->worker))
         continue;
@@ -249,10 +262,21 @@ int net_check(struct net *net)
 
         if (peer->gone && !peer->said_farewell)
             settle(net);
-        if (net->failure.status < 0 || (peer->gone && !peer->said_farewell))
+        if (net->failure.status < 0 || (peer->gone && (needs_all || !peer->said_farewell)))
             return blame(net, index, ECONNRESET);
     }
     return 0;
+}
+
+int net_check(struct net *net, bool needs_all)
+{
+    /* A transfer that is under way finds a failure by itself. */
+    if (pthread_mutex_trylock(&net->lock) != 0)
+        return 0;
+
+    int rc = net->has_left ? blame(net, 0, ECONNRESET) : check_peers(net, needs_all);
+    pthread_mutex_unlock(&net->lock);
+    return rc;
 }
 
 static bool is_anyone_left(const struct net *net)
@@ -305,23 +329,38 @@ static void disconnect(struct net *net)
     }
 }
 
-void net_close(struct net *net, int rc)
+static void leave(struct net *net, int rc)
 {
     struct farewell farewell = {.status = rc};
 
-    if (!net)
+    if (!net->peers || net->has_left)
         return;
     text_copy(farewell.message, sizeof farewell.message, error_text());
-    if (net->peers) {
-        farewell.from = net->node->hall->index;
-        say_farewell(net, &farewell);
-        disconnect(net);
-    }
+    farewell.from = net->node->hall->index;
+    say_farewell(net, &farewell);
+    disconnect(net);
+    net->failure = farewell;
+    net->has_left = true;
+    error_format("%s", farewell.message); /* connecting may have replaced it */
+}
+
+void net_fail(struct net *net, int rc)
+{
+    pthread_mutex_lock(&net->lock);
+    leave(net, rc);
+    pthread_mutex_unlock(&net->lock);
+}
+
+void net_close(struct net *net, int rc)
+{
+    if (!net)
+        return;
+    leave(net, rc);
     if (net->address)
         ucx.ucp_worker_release_address(net->worker, net->address);
     ucx.ucp_worker_destroy(net->worker);
     ucx.ucp_cleanup(net->context);
+    pthread_mutex_destroy(&net->lock);
     free(net->peers);
     free(net);
-    error_format("%s", farewell.message); /* connecting may have replaced it */
 }

@@ -28,8 +28,13 @@ struct transfer {
 
 int net_transfer(struct net *net, const struct transfer *transfer);
 
-/* Outside a transfer: fails if a peer has failed or died, but not if it has finalized. */
-int net_check(struct net *net);
+/* Another thread may call these two, even during a transfer. */
+
+/* Fails if a peer has failed or died. With needs_all, it also fails if one has finalized. */
+int net_check(struct net *net, bool needs_all);
+
+/* Has the peers, and every later transfer, fail with the current error. */
+void net_fail(struct net *net, int rc);
 
 /*
  * Ends every transfer, so that no buffer is touched again. If rc is negative the peers fail with

@@ -27,10 +27,15 @@ int net_transfer(struct net *net, const struct transfer *transfer)
     return refuse();
 }
 
-int net_check(struct net *net)
+int net_check(struct net *net, bool needs_all)
 {
-    (void)net;
+    (void)net, (void)needs_all;
     return refuse();
+}
+
+void net_fail(struct net *net, int rc)
+{
+    (void)net, (void)rc;
 }
 
 void net_close(struct net *net, int rc)

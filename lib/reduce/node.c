@@ -41,7 +41,7 @@ static bool is_gone(const struct node *node, int id)
            fcntl(node->memory, F_GETLK, &life) == 0 && life.l_type == F_UNLCK;
 }
 
-static int check_health(const struct node *node, bool needs_all)
+int node_check(const struct node *node, bool needs_all)
 {
     const struct node_hall *hall = node->hall;
     int gone = 0;
@@ -61,15 +61,10 @@ static int check_health(const struct node *node, bool needs_all)
     return 0;
 }
 
-int node_check(const struct node *node)
-{
-    return check_health(node, false);
-}
-
 int node_watch(struct node *node)
 {
     node->hall->heartbeat = clock_now();
-    return check_health(node, true);
+    return node_check(node, true);
 }
 
 static int sleep_until_all_arrive(struct node *node, int missing, double deadline)
@@ -77,7 +72,7 @@ static int sleep_until_all_arrive(struct node *node, int missing, double deadlin
     struct node_hall *hall = node->hall;
 
     for (bool slept = false;; slept = true) {
-        int rc = slept || hall->failure ? check_health(node, true) : 0;
+        int rc = slept || hall->failure ? node_check(node, true) : 0;
 
         hall->sleepers = 1;
         atomic_thread_fence(memory_order_seq_cst);

@@ -77,8 +77,8 @@ int node_sync(struct node *node, const struct call *call);
 /* For the leader to call while it waits for other nodes. Fails if a rank of this one has. */
 int node_watch(struct node *node);
 
-/* Outside a collective: fails if a rank has failed or died, but not if it has finalized. */
-int node_check(const struct node *node);
+/* Fails if a rank has failed or died. With needs_all, it also fails if one has finalized. */
+int node_check(const struct node *node, bool needs_all);
 
 /* Passes the current error on to the node's other ranks, unless one of them was first. */
 void node_fail(struct node *node, int rc);

@@ -39,7 +39,8 @@ enum distspawn_path {
  * The ranks first compare what they have. Those faults fail every rank alike, name the culprit,
  * and leave the job usable:
  *   -ENODEV   a rank has no driver, no GPU, or one that it cannot use
- *   -EEXIST   two ranks have the same GPU, which NCCL refuses
+ *   -EEXIST   NCCL would refuse two ranks: they have the same GPU or, before NCCL 2.30, MIG
+ *             slices of one GPU
  *   -EPROTO   ranks have different versions of NCCL, or ask for different paths
  *
  * Any later failure, here or below, aborts the communicators and fails the job as a collective
@@ -48,15 +49,33 @@ enum distspawn_path {
 int distspawn_nccl_init(distspawn_nccl_t **out, distspawn_t *ds, enum distspawn_scope scope,
                         int paths);
 
-/* Every rank of the scope calls it. It waits for queued work. Accepts NULL and a failed handle. */
+/*
+ * The same, with settings for the communicators, such as their name or number of CTAs. config may
+ * be NULL. One that did not start as NCCL_CONFIG_INITIALIZER is refused with -EINVAL.
+ */
+int distspawn_nccl_init_config(distspawn_nccl_t **out, distspawn_t *ds, enum distspawn_scope scope,
+                               int paths, const ncclConfig_t *config);
+
+/*
+ * Every rank of the scope calls it. It waits for queued work. Accepts NULL and a failed handle.
+ *
+ * Destroy CUDA graphs that captured a communicator first. NCCL cannot free it before that, so this
+ * would wait 5 s and then return, leaving it to be freed when they are destroyed.
+ */
 void distspawn_nccl_finalize(distspawn_nccl_t *gpus);
 
 /*
- * The communicator of this task's index-th GPU, which the handle owns. NULL if there is none.
+ * The communicator of this task's index-th GPU. NULL if there is none, or the handle has failed.
+ * The handle owns it, so do not destroy or abort it. It stays valid until the handle is finalized.
  *
- * It is non-blocking, as set-up could have no deadline otherwise. So when a call of your own
- * returns ncclInProgress, call distspawn_nccl_wait before you use the communicator or the stream
- * again.
+ * It is an ordinary blocking communicator, for any NCCL code. A thread of the library watches the
+ * job, and aborts it about a second after any rank has died or failed, or once a rank of the scope
+ * has been finalized for the job's timeout. Kernels then end with wrong results, a call that was
+ * blocked returns an error, and so do later calls and ncclCommGetAsyncError (from NCCL 2.21).
+ * distspawn_nccl_wait then names the cause, so call it before you trust a result.
+ *
+ * It is non-blocking instead if the config or NCCL_COMM_BLOCKING=0 says so, before NCCL 2.18, and
+ * under NCCL_COMM_SPLIT_SHARE_RESOURCES=0. Then call distspawn_nccl_wait after an ncclInProgress.
  */
 ncclComm_t distspawn_nccl_comm(const distspawn_nccl_t *gpus, int index);
 
@@ -66,6 +85,11 @@ ncclComm_t distspawn_nccl_comm(const distspawn_nccl_t *gpus, int index);
  * It follows what the streams hold, and what is queued on them afterwards sees the result. The NCCL
  * path returns once it is queued, and as with NCCL itself, ranks must agree on the arguments. The
  * host path checks that they do, and returns when its last copy is queued.
+ *
+ * On the NCCL path MEAN is ncclAvg, which multiplies each input by 1/n, rounded to the type, and
+ * then adds in that type. That factor is exact if the number of GPUs is a power of two. Otherwise
+ * every result is off by up to 0.4% in BF16 (0.2% high for 3, 6, 12 or 24 GPUs), 0.05% in F16 and
+ * 6e-8 in F32, besides the rounding of each addition. The host path adds first and divides once.
  */
 int distspawn_nccl_allreduce(distspawn_nccl_t *gpus, void *const buffers[], size_t count,
                              enum distspawn_type type, enum distspawn_op op,
@@ -77,7 +101,8 @@ int distspawn_nccl_allgather(distspawn_nccl_t *gpus, const void *const mine[], v
 
 /*
  * Waits until NCCL has queued what it was given and, unless streams is NULL, until they are idle.
- * Unlike cudaStreamSynchronize, it ends when a rank dies or the job's timeout passes.
+ * Unlike cudaStreamSynchronize, it ends when the job's timeout passes, and it fails if the work
+ * was aborted.
  */
 int distspawn_nccl_wait(distspawn_nccl_t *gpus, const cudaStream_t streams[]);
 

@@ -84,11 +84,12 @@ include_HEADERS += include/distspawn_nccl.h
 pkgconfig_DATA += lib/gpu/distspawn-nccl.pc
 
 lib_LTLIBRARIES += lib/libdistspawn-nccl.la
-lib_libdistspawn_nccl_la_SOURCES = lib/gpu/census.c lib/gpu/comms.c lib/gpu/group.c \
-	lib/gpu/group.h lib/gpu/member.c lib/gpu/probe.c lib/gpu/probe.h lib/gpu/staging.c \
-	lib/gpu/unique_id.c
+lib_libdistspawn_nccl_la_SOURCES = lib/gpu/census.c lib/gpu/collective.c lib/gpu/comms.c \
+	lib/gpu/group.c lib/gpu/group.h lib/gpu/member.c lib/gpu/probe.c lib/gpu/probe.h \
+	lib/gpu/staging.c lib/gpu/unique_id.c lib/gpu/watchdog.c
 lib_libdistspawn_nccl_la_LIBADD = lib/libdistspawn.la $(NCCL_LIBS) $(NUMA_LIBS)
-lib_libdistspawn_nccl_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 \
+# It is never unloaded, since a watchdog thread may outlive its handle.
+lib_libdistspawn_nccl_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:1 -Wl,-z,nodelete \
 	-Wl,--version-script=$(srcdir)/lib/gpu/libdistspawn-nccl.map
 EXTRA_lib_libdistspawn_nccl_la_DEPENDENCIES = lib/gpu/libdistspawn-nccl.map
 endif

@@ -9,22 +9,57 @@
 
 #include "base/macros.h"
 
+#define BY_UUID_VERSION 23000 /* before it, NCCL tells GPUs apart by their PCI address */
+
 struct report {
     int32_t rank, version, paths, gpu_count;
+    int32_t may_share;
     char node[64];
+    char host[104]; /* what NCCL takes for the machine */
     char fault[200];
 };
 
 struct identity {
+    char key[16]; /* what NCCL compares: the PCI address, or the UUID again */
     char uuid[16];
-    char host_id[44]; /* NCCL_HOSTID, under which NCCL takes one machine for several */
-    int32_t task;     /* the scope's rank, or -1 for padding */
+    int32_t task; /* the scope's rank, or -1 for padding */
 };
+
+static void describe_host(struct report *report)
+{
+    const char *host_id = getenv("NCCL_HOSTID"), *sharing = getenv("NCCL_MULTI_RANK_GPU_ENABLE");
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    char boot_id[40] = "";
+
+    if (file && !fgets(boot_id, sizeof boot_id, file))
+        boot_id[0] = '\0';
+    if (file)
+        fclose(file);
+    gethostname(report->node, sizeof report->node - 1);
+    snprintf(report->host, sizeof report->host, "%s%s", host_id ? host_id : report->node,
+             host_id ? "" : boot_id);
+    report->may_share = report->version >= BY_UUID_VERSION && sharing && strtol(sharing, NULL, 0);
+}
+
+static cudaError_t identify(struct identity *identity, int device, int version)
+{
+    struct cudaDeviceProp properties;
+    cudaError_t result;
+
+    /* Freeing nothing makes the context, which is where a busy or broken GPU fails. */
+    if ((result = cudaSetDevice(device)) || (result = cudaFree(NULL)) ||
+        (result = cudaGetDeviceProperties(&properties, device)))
+        return result;
+    memcpy(identity->uuid, properties.uuid.bytes, sizeof identity->uuid);
+    if (version < BY_UUID_VERSION)
+        return cudaDeviceGetPCIBusId(identity->key, sizeof identity->key, device);
+    memcpy(identity->key, identity->uuid, sizeof identity->key);
+    return cudaSuccess;
+}
 
 static void find_fault(struct report *report, const distspawn_nccl_t *group,
                        struct identity *identities)
 {
-    const char *host_id = getenv("NCCL_HOSTID");
     cudaError_t result = cudaGetDeviceCount(&(int){0});
 
     if (result != cudaSuccess)
@@ -35,17 +70,11 @@ static void find_fault(struct report *report, const distspawn_nccl_t *group,
         snprintf(report->fault, sizeof report->fault,
                  "has no GPU; ask for some with --gpus-per-node");
     for (int i = 0; result == cudaSuccess && i < group->count; i++) {
-        struct cudaDeviceProp properties = {0};
         int device = group->members[i].device;
 
-        /* Freeing nothing makes the context, which is where a busy or broken GPU fails. */
-        if ((result = cudaSetDevice(device)) != cudaSuccess ||
-            (result = cudaFree(NULL)) != cudaSuccess ||
-            (result = cudaGetDeviceProperties(&properties, device)) != cudaSuccess)
+        if ((result = identify(&identities[i], device, group->version)) != cudaSuccess)
             snprintf(report->fault, sizeof report->fault, "cannot use GPU %d: %s", device,
                      cudaGetErrorString(result));
-        memcpy(identities[i].uuid, properties.uuid.bytes, sizeof identities[i].uuid);
-        snprintf(identities[i].host_id, sizeof identities[i].host_id, "%s", host_id ? host_id : "");
     }
     if (result != cudaSuccess)
         cudaGetLastError();
@@ -85,25 +114,49 @@ static int judge_reports(const struct report *reports, int tasks)
     return rc;
 }
 
-static int compare_identities(const void *a, const void *b)
+static int compare_gpus(const struct identity *a, const struct identity *b,
+                        const struct report *reports)
 {
-    int order = memcmp(a, b, offsetof(struct identity, task));
+    int order = strcmp(reports[a->task].host, reports[b->task].host);
+
+    return order ? order : memcmp(a->key, b->key, sizeof a->key);
+}
+
+static int compare_identities(const void *a, const void *b, void *reports)
+{
+    int order = compare_gpus(a, b, reports);
 
     return order ? order : ((const struct identity *)a)->task - ((const struct identity *)b)->task;
 }
 
-static int judge_identities(struct identity *all, size_t count, const struct report *reports)
+static int refuse_pair(const struct identity *a, const struct identity *b,
+                       const struct report *reports)
 {
-    qsort(all, count, sizeof *all, compare_identities);
-    for (size_t i = 1; i < count; i++) {
-        if (all[i - 1].task >= 0 &&
-            memcmp(&all[i - 1], &all[i], offsetof(struct identity, task)) == 0)
-            return distspawn_private_error(EEXIST,
-                                           "rank %d and rank %d on %s have the same GPU, which "
-                                           "NCCL refuses; start one task for each GPU",
-                                           reports[all[i - 1].task].rank, reports[all[i].task].rank,
-                                           reports[all[i].task].node);
-    }
+    const struct report *one = &reports[a->task], *other = &reports[b->task];
+
+    if (memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0)
+        return refuse(EEXIST,
+                      "rank %d and rank %d on %s have the same GPU, which NCCL refuses; start one "
+                      "task for each GPU",
+                      one->rank, other->rank, other->node);
+    return refuse(EEXIST,
+                  "rank %d and rank %d on %s have MIG slices of one GPU (%s), which NCCL before "
+                  "2.30 refuses; ask for whole GPUs, or use DISTSPAWN_VIA_HOST",
+                  one->rank, other->rank, other->node, a->key);
+}
+
+static int judge_identities(struct identity *all, size_t padded, const struct report *reports)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < padded; i++)
+        if (all[i].task >= 0)
+            all[count++] = all[i];
+    qsort_r(all, count, sizeof *all, compare_identities, (void *)reports);
+    for (size_t i = 1; i < count; i++)
+        if (compare_gpus(&all[i - 1], &all[i], reports) == 0 &&
+            !(reports[all[i - 1].task].may_share && reports[all[i].task].may_share))
+            return refuse_pair(&all[i - 1], &all[i], reports);
     return 0;
 }
 
@@ -138,9 +191,9 @@ int census_take(distspawn_nccl_t *group)
 
     if (!reports)
         return fail_for_no_memory(group->ds);
-    gethostname(own.node, sizeof own.node - 1);
     ncclGetVersion(&own.version);
     group->version = own.version;
+    describe_host(&own);
     find_fault(&own, group, identities);
 
     int rc = distspawn_allgather(group->ds, group->scope, &own, reports, sizeof own);

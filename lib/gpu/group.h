@@ -1,8 +1,11 @@
 /* The handle behind distspawn_nccl_t. */
 #pragma once
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
+#include "base/error.h"
 #include "distspawn_nccl.h"
 #include "launch/driver.h"
 #include "private.h"
@@ -18,8 +21,31 @@ struct staging {
 
 struct member {
     int device;
-    ncclComm_t comm;
+    ncclComm_t parent, comm; /* see comms.c */
+    bool is_disabled;
     struct staging staging;
+};
+
+/* The caller's ncclConfig_t, which is longer than ours if its nccl.h is newer. */
+union config {
+    ncclConfig_t nccl;
+    char room[1024];
+};
+
+/* The phases only advance. */
+enum phase { PHASE_ABSENT, PHASE_STARTING, PHASE_WATCHING, PHASE_STOPPED, PHASE_RELEASED };
+
+/* What the caller's thread and the watchdog thread share. See watchdog.c. */
+struct watchdog {
+    pthread_t thread;
+    atomic_uint phase;    /* a futex that the caller sleeps on */
+    atomic_uint requests; /* a futex that the watchdog sleeps on; it counts the caller's requests */
+    atomic_uint calls;    /* odd while the caller is inside one of our calls to NCCL */
+    atomic_bool is_closing;
+    atomic_bool is_lent; /* the program has asked for a communicator, and may call NCCL itself */
+    atomic_bool is_failing;
+    atomic_int failure; /* a negative errno, set after its text and before NCCL is aborted */
+    char failure_text[ERROR_MAX];
 };
 
 struct distspawn_nccl {
@@ -29,8 +55,32 @@ struct distspawn_nccl {
     int version;     /* of the NCCL that is loaded */
     int first, size; /* our first GPU's number in the group, and the group's size */
     int count;
+    pid_t owner;
+    atomic_int references; /* the caller's, and the watchdog's */
+    atomic_bool is_split;  /* the communicators in use are children, not the parents themselves */
+    int id_count;
+    ncclUniqueId *ids;
+    union config config;
+    struct watchdog watchdog;
     struct member members[GPUS_MAX];
 };
+
+#define refuse(code, ...) (distspawn_private_error(code, __VA_ARGS__), -(code))
+
+/* Begins a public call. Gives the device that group_leave is to restore, or -1. */
+int group_enter(const distspawn_nccl_t *group);
+void group_leave(int device);
+
+/* Fails the handle and the job, for rc or else for the watchdog's failure. Gives the cause. */
+int group_fail(distspawn_nccl_t *group, int rc);
+
+/* Aborted kernels end like any others, so a success is only real if nothing was aborted. */
+static inline int group_conclude(distspawn_nccl_t *group, int rc)
+{
+    return rc == 0 && !group->watchdog.failure ? 0 : group_fail(group, rc);
+}
+
+void group_release(distspawn_nccl_t *group);
 
 /* Both give 0, or -EIO with a message that names the rank, the GPU and what it was doing. */
 int member_cuda(const distspawn_nccl_t *group, const struct member *member, const char *doing,
@@ -50,12 +100,37 @@ int group_await(const distspawn_nccl_t *group, busy_test *is_busy, const void *c
 /* A collective: compares the ranks' GPUs, and fills in the version, first and size. */
 int census_take(distspawn_nccl_t *group);
 
-int comms_create(distspawn_nccl_t *group);
+/* For the caller's thread. comms_exchange_ids is a collective. */
+int comms_configure(distspawn_nccl_t *group, const ncclConfig_t *config);
+int comms_exchange_ids(distspawn_nccl_t *group);
 busy_test comms_is_busy;
-/* Closes a group of NCCL calls, whose first error is rc, and waits until they are queued. */
-int comms_end_group(distspawn_nccl_t *group, int rc, const char *what);
-void comms_destroy(distspawn_nccl_t *group);
+
+/* For the watchdog thread. Those that wait do so until it has a failure, with no deadline. */
+int comms_create(distspawn_nccl_t *group);
+int comms_check(const distspawn_nccl_t *group);
+int comms_drain(distspawn_nccl_t *group);
 void comms_abort(distspawn_nccl_t *group);
+void comms_release(distspawn_nccl_t *group, bool is_drained);
+
+/* Starts the thread, and waits until it has made the communicators. */
+int watchdog_start(distspawn_nccl_t *group);
+/* Repeats the failure for which the communicators are aborted, if there is one. */
+int watchdog_check(const distspawn_nccl_t *group);
+/* Gives the cause behind rc, where that is only NCCL's echo of another rank's failure. */
+int watchdog_find_cause(const distspawn_nccl_t *group, int rc);
+/* Has the communicators aborted for the current error, and waits a short while for that. */
+void watchdog_abort(distspawn_nccl_t *group, int rc);
+/* Waits for queued work, and has the communicators destroyed. */
+void watchdog_close(distspawn_nccl_t *group);
+
+/* Called before and after NCCL, so that a call which blocks has a deadline. */
+static inline void watchdog_mark_call(struct watchdog *watchdog)
+{
+    /* Only the caller's thread writes, so the cost of an atomic addition is not needed. */
+    unsigned calls = atomic_load_explicit(&watchdog->calls, memory_order_relaxed);
+
+    atomic_store_explicit(&watchdog->calls, calls + 1, memory_order_relaxed);
+}
 
 /* What the caller asked of distspawn_nccl_allreduce. */
 struct device_reduction {

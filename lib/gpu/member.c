@@ -11,8 +11,8 @@
 #define LONG_NAP_SECONDS 1e-3
 #define WATCH_SECONDS 0.1
 
-static int refuse(const distspawn_nccl_t *group, const struct member *member, const char *doing,
-                  const char *cause, const char *detail)
+static int blame(const distspawn_nccl_t *group, const struct member *member, const char *doing,
+                 const char *cause, const char *detail)
 {
     return distspawn_private_error(EIO, "rank %d cannot %s on GPU %d: %s%s%s",
                                    distspawn_rank(group->ds, DISTSPAWN_WORLD), doing,
@@ -25,7 +25,7 @@ int member_cuda(const distspawn_nccl_t *group, const struct member *member, cons
     if (result == cudaSuccess)
         return 0;
     cudaGetLastError(); /* or the program would take it for one of its own */
-    return refuse(group, member, doing, cudaGetErrorString(result), "");
+    return blame(group, member, doing, cudaGetErrorString(result), "");
 }
 
 int member_nccl(const distspawn_nccl_t *group, const struct member *member, const char *doing,
@@ -33,7 +33,7 @@ int member_nccl(const distspawn_nccl_t *group, const struct member *member, cons
 {
     if (result == ncclSuccess || result == ncclInProgress)
         return 0;
-    return refuse(group, member, doing, ncclGetErrorString(result), ncclGetLastError(NULL));
+    return blame(group, member, doing, ncclGetErrorString(result), ncclGetLastError(NULL));
 }
 
 int member_select(const distspawn_nccl_t *group, const struct member *member)

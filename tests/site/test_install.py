@@ -33,7 +33,7 @@ def test_an_installed_copy_runs_the_main_job(boot, tmp_path, fetch):
     assert cluster.tasks(f"{DS} -N2 -n3").values("RANK") == "0 1 2"
     cluster.run(f"{DS} -N2 -n3 {prefix}/bin/distspawn check")
 
-    (tmp_path / "sum.c").write_text(*code_blocks("docs/library.md", "c"))
+    (tmp_path / "sum.c").write_text(code_blocks("docs/library.md", "c")[0])
     paths = f"export PKG_CONFIG_PATH={prefix}/lib/pkgconfig LD_LIBRARY_PATH={prefix}/lib"
     out = cluster.run(f"set -e; {paths}; {code_blocks('docs/library.md', 'sh')[0]}").out
     assert sorted(out.splitlines()) == ["rank 0 of 2", "rank 1 of 2"]

@@ -1,0 +1,293 @@
+/*
+ * The thread that makes, watches and destroys a handle's communicators. NCCL can block without end
+ * in each of these steps, so the caller's thread only waits for this one, and with a deadline.
+ *
+ *   STARTING   It makes the communicators.
+ *   WATCHING   It looks for a dead rank, an error in NCCL, or a call of ours that is overdue. On a
+ *              failure it aborts NCCL, which frees the caller wherever that is blocked. When the
+ *              caller closes the handle, it waits for the queued work instead.
+ *   STOPPED    No work is left. The communicators stay allocated until the handle is closed.
+ *   RELEASED   They are destroyed. A graph that captured one holds this up for as long as it lives.
+ */
+#include "gpu/group.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/futex.h"
+#include "base/macros.h"
+
+#define TICK_SECONDS 0.1
+#define CAUSE_SECONDS 1   /* for news of a death to catch up with the NCCL error that it caused */
+#define GRACE_SECONDS 1   /* for kernels that have all they need from a rank that has just exited */
+#define RELEASE_SECONDS 5 /* for NCCL to abort or destroy */
+#define EXIT_SECONDS 2
+
+/*
+ * exit() takes UCX and CUDA apart, which must not happen under a watchdog that is using them. So a
+ * watchdog holds this lock for reading while it acts, and exit() takes it for good.
+ */
+static pthread_rwlock_t exit_lock = PTHREAD_RWLOCK_INITIALIZER;
+
+static void take_exit_lock(void)
+{
+    pthread_rwlock_timedwrlock(&exit_lock, &(struct timespec){time(NULL) + EXIT_SECONDS, 0});
+}
+
+static void guard_exit(void)
+{
+    atexit(take_exit_lock);
+}
+
+static void record_failure(struct watchdog *watchdog, int rc)
+{
+    if (atomic_exchange(&watchdog->is_failing, true))
+        return;
+    snprintf(watchdog->failure_text, sizeof watchdog->failure_text, "%s", distspawn_last_error());
+    watchdog->failure = rc;
+}
+
+int watchdog_check(const distspawn_nccl_t *group)
+{
+    int rc = group->watchdog.failure;
+
+    return rc < 0 ? distspawn_private_error(-rc, "%s", group->watchdog.failure_text) : 0;
+}
+
+int watchdog_find_cause(const distspawn_nccl_t *group, int rc)
+{
+    bool may_be_echo = rc == -EIO && group->watchdog.phase != PHASE_ABSENT &&
+                       distspawn_size(group->ds, group->scope) > 1;
+    int cause = watchdog_check(group);
+
+    for (double end = clock_now() + CAUSE_SECONDS; may_be_echo && cause == 0;) {
+        /* A rank that has finalized is blamed last, as it may only have been quick to give up. */
+        if (clock_now() > end) {
+            cause = distspawn_private_inspect(group->ds, group->scope);
+            break;
+        }
+        if ((cause = distspawn_private_inspect(group->ds, DISTSPAWN_TASK)) == 0)
+            clock_sleep(TICK_SECONDS / 10);
+    }
+    return cause < 0 ? cause : rc;
+}
+
+/* The watchdog's own side. */
+
+static bool has_request(const struct watchdog *watchdog)
+{
+    return watchdog->is_closing || watchdog->failure;
+}
+
+static void sleep_one_tick(struct watchdog *watchdog)
+{
+    unsigned requests = watchdog->requests;
+
+    if (!has_request(watchdog))
+        futex_wait(&watchdog->requests, requests, TICK_SECONDS);
+}
+
+/* Takes the exit lock. In a process that is exiting it waits for a request, and gives false. */
+static bool hold_off_exit(struct watchdog *watchdog)
+{
+    while (pthread_rwlock_tryrdlock(&exit_lock) != 0) {
+        if (has_request(watchdog))
+            return false;
+        sleep_one_tick(watchdog);
+    }
+    return true;
+}
+
+static void set_phase(struct watchdog *watchdog, enum phase phase)
+{
+    watchdog->phase = phase;
+    futex_wake(&watchdog->phase);
+}
+
+/* When the caller was last seen to get on, and when the scope was last seen to be whole. */
+struct sightings {
+    unsigned calls;
+    double progress, whole;
+};
+
+static int look(distspawn_nccl_t *group, struct sightings *seen)
+{
+    double now = clock_now(), timeout = distspawn_private_timeout(group->ds);
+    unsigned calls = group->watchdog.calls;
+    int rc = distspawn_private_inspect(group->ds, DISTSPAWN_TASK);
+
+    if (rc < 0 || (rc = comms_check(group)) < 0)
+        return rc;
+    if (calls % 2 == 0 || calls != seen->calls)
+        seen->progress = now;
+    seen->calls = calls;
+    if (now - seen->progress > timeout)
+        return refuse(ETIMEDOUT,
+                      "rank %d could not queue a collective within the timeout, as NCCL waits for "
+                      "another rank; NCCL_DEBUG=INFO may show which",
+                      distspawn_rank(group->ds, DISTSPAWN_WORLD));
+    /* The program's own calls cannot be seen, and one may wait for a rank that has finalized. */
+    if (!group->watchdog.is_lent || (rc = distspawn_private_inspect(group->ds, group->scope)) == 0)
+        seen->whole = now;
+    return now - seen->whole > timeout ? rc : 0;
+}
+
+/* Gives 0 when the caller closes the handle, or else the failure. */
+static int watch(distspawn_nccl_t *group)
+{
+    struct watchdog *watchdog = &group->watchdog;
+    struct sightings seen = {0, clock_now(), clock_now()};
+    int rc = 0;
+
+    while (rc == 0) {
+        sleep_one_tick(watchdog);
+        if (has_request(watchdog) || !hold_off_exit(watchdog))
+            return watchdog_check(group);
+        rc = look(group, &seen);
+        pthread_rwlock_unlock(&exit_lock);
+    }
+    return rc;
+}
+
+static void abort_for(distspawn_nccl_t *group, int rc)
+{
+    struct watchdog *watchdog = &group->watchdog;
+
+    if (!has_request(watchdog) && hold_off_exit(watchdog)) {
+        rc = watchdog_find_cause(group, rc);
+        distspawn_private_announce(group->ds, rc);
+        pthread_rwlock_unlock(&exit_lock);
+    }
+    for (double end = clock_now() + GRACE_SECONDS; watchdog->phase == PHASE_WATCHING &&
+                                                   !has_request(watchdog) &&
+                                                   watchdog->calls % 2 == 0 && clock_now() < end;)
+        sleep_one_tick(watchdog);
+
+    bool is_held = hold_off_exit(watchdog);
+    record_failure(watchdog, rc);
+    comms_abort(group);
+    if (is_held)
+        pthread_rwlock_unlock(&exit_lock);
+}
+
+static void *run(void *argument)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    distspawn_nccl_t *group = argument;
+    struct watchdog *watchdog = &group->watchdog;
+    int rc = comms_create(group);
+
+    /* Only now, so that it runs before the exit handlers of CUDA and NCCL. */
+    pthread_once(&once, guard_exit);
+    if (rc == 0) {
+        set_phase(watchdog, PHASE_WATCHING);
+        if ((rc = watch(group)) == 0)
+            rc = comms_drain(group);
+    }
+    if (rc < 0)
+        abort_for(group, rc);
+    set_phase(watchdog, PHASE_STOPPED);
+    for (unsigned requests; requests = watchdog->requests, !watchdog->is_closing;)
+        futex_wait(&watchdog->requests, requests, 3600);
+
+    bool is_held = hold_off_exit(watchdog); /* or NCCL's files in /dev/shm would be left behind */
+    comms_release(group, rc == 0);
+    if (is_held)
+        pthread_rwlock_unlock(&exit_lock);
+    set_phase(watchdog, PHASE_RELEASED);
+    group_release(group);
+    return NULL;
+}
+
+/* The caller's side. */
+
+static int is_before(const distspawn_nccl_t *group, int index, const void *phase)
+{
+    bool is_early = group->watchdog.phase < *(const enum phase *)phase;
+    int rc = watchdog_check(group); /* afterwards, as a failure is recorded before the phase */
+
+    (void)index;
+    return rc < 0 ? rc : is_early;
+}
+
+int watchdog_start(distspawn_nccl_t *group)
+{
+    struct watchdog *watchdog = &group->watchdog;
+    sigset_t all, before;
+
+    watchdog->phase = PHASE_STARTING;
+    group->references++;
+    /* The program's signals are for its own threads. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = pthread_create(&watchdog->thread, NULL, run, group);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (code != 0) {
+        watchdog->phase = PHASE_ABSENT;
+        group->references--;
+        return refuse(code, "rank %d cannot start a thread for NCCL: %s; see ulimit -u",
+                      distspawn_rank(group->ds, DISTSPAWN_WORLD), strerror(code));
+    }
+    return group_await(group, is_before, &(enum phase){PHASE_WATCHING}, "NCCL's set-up");
+}
+
+static void wake(struct watchdog *watchdog)
+{
+    watchdog->requests++;
+    futex_wake(&watchdog->requests);
+}
+
+static bool await_phase(distspawn_nccl_t *group, enum phase phase)
+{
+    double end = clock_now() + MIN(distspawn_private_timeout(group->ds), RELEASE_SECONDS);
+
+    for (unsigned now; (now = group->watchdog.phase) < phase;) {
+        double left = end - clock_now();
+
+        if (left <= 0)
+            return false;
+        futex_wait(&group->watchdog.phase, now, left);
+    }
+    return true;
+}
+
+void watchdog_abort(distspawn_nccl_t *group, int rc)
+{
+    struct watchdog *watchdog = &group->watchdog;
+
+    /* Only the first failure waits, and a failed set-up waits as it closes the handle. */
+    bool should_wait = watchdog->phase == PHASE_WATCHING && watchdog->requests == 0;
+
+    record_failure(watchdog, rc);
+    if (!group->is_split)
+        watchdog->is_closing = true;
+    wake(watchdog);
+    if (should_wait)
+        await_phase(group, group->is_split ? PHASE_STOPPED : PHASE_RELEASED);
+}
+
+void watchdog_close(distspawn_nccl_t *group)
+{
+    struct watchdog *watchdog = &group->watchdog;
+
+    if (watchdog->phase == PHASE_ABSENT)
+        return;
+
+    int rc = distspawn_private_watch(group->ds);
+    if (rc == 0) {
+        watchdog->is_closing = true;
+        wake(watchdog);
+        rc = group_await(group, is_before, &(enum phase){PHASE_STOPPED}, "NCCL's last work");
+    }
+    if (rc < 0)
+        record_failure(watchdog, rc);
+    watchdog->is_closing = true;
+    wake(watchdog);
+    if (await_phase(group, PHASE_RELEASED))
+        pthread_join(watchdog->thread, NULL);
+    else
+        pthread_detach(watchdog->thread);
+}

@@ -117,8 +117,11 @@ static void try_gpus(struct finding *own, distspawn_t *ds)
     /* NCCL last, as a failure there can end the job's collectives. */
     keep_fault(own->trials[TRIAL_STAGED].fault,
                probe(ds, PROBE_STAGED, &own->trials[TRIAL_STAGED].seconds));
-    keep_fault(own->trials[TRIAL_NCCL].fault,
-               probe(ds, PROBE_NCCL, &own->trials[TRIAL_NCCL].seconds));
+    /* Only the launcher's word counts. Ranks that have one GPU by mistake are a fault. */
+    own->shares_gpus = on_any_rank(ds, getenv("DISTSPAWN_GPUS_SHARED"));
+    if (!own->shares_gpus)
+        keep_fault(own->trials[TRIAL_NCCL].fault,
+                   probe(ds, PROBE_NCCL, &own->trials[TRIAL_NCCL].seconds));
 }
 
 static void add_fault(struct report *report, const char *fault)
@@ -132,6 +135,8 @@ static void add_fault(struct report *report, const char *fault)
 
 static void summarize(struct report *report)
 {
+    if (report->findings->shares_gpus)
+        report->left_out = "NCCL, as ranks share a GPU, which NCCL refuses";
     for (int rank = 0; rank < report->size; rank++)
         add_fault(report, report->findings[rank].binding_fault);
     for (int trial = 0; trial < TRIALS; trial++) {

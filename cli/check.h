@@ -1,6 +1,8 @@
 /* What distspawn check has found, for its two printers. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/error.h"
 
 enum trial { TRIAL_HOST, TRIAL_NCCL, TRIAL_STAGED, TRIALS };
@@ -11,6 +13,7 @@ struct finding {
     char node[64], gpus[192], cpus[256], numa[64];
     enum binding binding;
     char binding_fault[ERROR_MAX];
+    bool shares_gpus; /* some ranks of the job do, under the word share */
     struct {
         double seconds; /* of one round; 0 if it did not run */
         char fault[ERROR_MAX];
@@ -24,6 +27,7 @@ struct report {
     int nodes, size;
     const struct finding *findings; /* by rank; NULL if they could not be gathered */
     double seconds[TRIALS];         /* the slowest rank's; 0 if it did not run, or failed */
+    const char *left_out;           /* what was not tried, and why; or NULL */
     int fault_count;                /* of distinct ones */
     const char *faults[FAULTS_MAX];
 };

@@ -46,7 +46,11 @@ void check_print_table(const struct report *report)
         else
             printf(" %9s", "-");
     }
-    puts(report->fault_count ? "\n" : "\n\nNo fault found.");
+    puts("\n");
+    if (report->left_out)
+        printf("Left out: %s.\n", report->left_out);
+    if (report->fault_count == 0)
+        puts("No fault found.");
     for (int i = 0; i < report->fault_count; i++)
         printf("FAULT: %s\n", report->faults[i]);
 }
@@ -85,7 +89,10 @@ void check_print_json(const struct report *report)
         else
             fputs("null", stdout);
     }
-    fputs("}, \"faults\": [", stdout);
+    fputs("}, \"left_out\": [", stdout);
+    if (report->left_out)
+        print_string("", report->left_out);
+    fputs("], \"faults\": [", stdout);
     for (int i = 0; i < report->fault_count; i++)
         print_string(i ? ",\n  " : "\n  ", report->faults[i]);
     puts("]}");

@@ -131,6 +131,7 @@ static void export_resources(struct writer *writer, const struct launch *launch)
 
     export_visible_gpus(writer, launch);
     set(writer, "DISTSPAWN_GPUS", format_ordinals(ordinals, launch));
+    set(writer, "DISTSPAWN_GPUS_SHARED", task->are_gpus_shared ? "1" : NULL);
     set(writer, "DISTSPAWN_CPUS", IDSET_TEXT(&task->cpus));
     set(writer, "DISTSPAWN_NUMA", IDSET_TEXT(&task->numa));
     set(writer, "DISTSPAWN_MEM", mem_policy_name(task->mem));

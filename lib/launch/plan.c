@@ -68,6 +68,7 @@ static int choose_gpus(struct placement *task, const struct request *request, in
     task->gpu_count = MAX(1, MIN(request->gpus_per_task, visible / rivals));
     if (request->options->node_mode)
         task->gpu_count = visible;
+    task->are_gpus_shared = rivals > visible;
     task->first_gpu = turn * task->gpu_count % visible;
     for (int i = 0; i < task->gpu_count; i++)
         task->gpus[i] =
@@ -218,8 +219,11 @@ int plan_make(struct plan *plan, const struct request *request)
                          request->from_slurm ? "--ntasks-per-node=1" : "-n 1");
 
     int rc = gather_allowed(&allowed, request);
-    for (int id = 0; rc == 0 && id < request->task_count; id++)
+    bool are_gpus_shared = false;
+    for (int id = 0; rc == 0 && id < request->task_count; id++) {
         rc = choose_gpus(&plan->tasks[id], request, id);
+        are_gpus_shared |= plan->tasks[id].are_gpus_shared;
+    }
     if (rc < 0)
         return rc;
 
@@ -231,6 +235,7 @@ int plan_make(struct plan *plan, const struct request *request)
     }
     for (struct placement *task = plan->tasks; task < plan->tasks + request->task_count; task++) {
         task->core_count = machine_count_cores(request->machine, &task->cpus);
+        task->are_gpus_shared = are_gpus_shared;
         place_memory(task, request);
     }
     return judge(plan, request);

@@ -31,6 +31,7 @@ struct placement {
     int first_gpu, gpu_count; /* a run of the task's visible entries */
     int gpus[GPUS_MAX];       /* the machine's GPU behind each, or GPU_UNKNOWN */
     enum gpu_vendor vendor;
+    bool are_gpus_shared; /* by some tasks of this node, if not by this one */
     struct idset cpus, numa;
     int core_count;
     enum mem_policy mem;

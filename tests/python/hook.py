@@ -1,8 +1,12 @@
-"""DDP with the hook against DDP without, on GPUs where there are any. tests/gpu/run runs it too."""
+"""DDP with the hook against DDP without, on GPUs where there are any. tests/gpu/run runs it too.
+
+An argument names the backend that process_group must choose.
+"""
 
 import copy
 import json
 import os
+import sys
 
 import torch
 import torch.distributed as dist
@@ -42,5 +46,6 @@ with distspawn.init(timeout=120) as job, distspawn.torch.process_group() as devi
         assert 0 <= (ours - theirs).abs().max() < tolerance * theirs.abs().max(), dtype
         assert (job.allgather(ours.cpu()) == ours.cpu()).all()
     record = {"rank": job.rank, "backend": dist.get_backend()}
+    assert sys.argv[1:] in ([], [record["backend"]])
     dist.barrier()
 os.write(1, f"{json.dumps(record)}\n".encode())

@@ -146,6 +146,27 @@ def group():
     assert not dist.is_initialized() and not torch.are_deterministic_algorithms_enabled()
 
 
+def group_with_gpus():
+    """With a stand-in for torch.cuda. The backend asked for is noted, and Gloo is opened."""
+    from unittest import mock
+
+    import torch
+    import torch.distributed as dist
+
+    from distspawn.torch import process_group
+
+    real = dist.init_process_group
+    with (
+        mock.patch.multiple(torch.cuda, is_available=lambda: True, set_device=mock.DEFAULT) as cuda,
+        mock.patch.object(dist, "init_process_group") as opened,
+    ):
+        opened.side_effect = lambda _, **arguments: real("gloo", **arguments)
+        with process_group() as device:
+            cuda["set_device"].assert_called_once_with(device)
+            dist.all_reduce(total := torch.ones(1))
+            say(device=device.index, backend=opened.call_args.args[0], total=total.item())
+
+
 def hook_loses_a_peer():
     import torch
 

@@ -16,6 +16,7 @@ from harness import (
     GPU_DOUBLE_LIBRARY,
     PYTHON,
     SOURCE,
+    TORCHRUN,
     code_blocks,
     need,
     need_torch,
@@ -148,6 +149,26 @@ def test_spawn_without_a_main_guard(cluster, python):
 def test_process_group(cluster, play, launcher, size):
     ranks = cluster.run(f"{launcher} {play} group").records
     assert [(r["total"], r["deterministic"]) for r in ranks] == [(size, size > 1)] * size
+
+
+@pytest.mark.parametrize(
+    ("launcher", "devices", "backend"),
+    [
+        (f"{DS} -N1 -n2 --gpus-per-task=2", [0, 2], "nccl"),
+        (f"{DS}=isolate,share -N2 -n3 --gpus-per-task=1", [0, 0, 0], "nccl"),
+        (f"{DS}=share -N1 -n3 -O --gpus-per-node=2", [0, 1, 0], "gloo"),
+        (f"{DS}=share -N2 -n3 --gpus-per-node=1", [0, 0, 0], "gloo"),  # only n1 shares
+        (
+            f"{DS}=node -N1 --gpus-per-node=2 {TORCHRUN} --nproc-per-node=2 --no-python",
+            [0, 1],
+            "nccl",
+        ),
+    ],
+)
+def test_process_group_with_gpus(cluster, play, launcher, devices, backend):
+    ranks = cluster.run(f"{launcher} {play} group_with_gpus", timeout=120).records
+    assert column(ranks, "device") == devices
+    assert {(rank["backend"], rank["total"]) for rank in ranks} == {(backend, len(devices))}
 
 
 def test_hook_gives_gloos_gradients_on_uneven_nodes(cluster, python):

@@ -1,15 +1,23 @@
 """PyTorch's process group, and DDP's gradients through libdistspawn."""
 
 import contextlib
+import datetime
 import functools
+import itertools
 import os
 from collections.abc import Iterator
-from typing import Optional
+from typing import Any, Optional
 
 import torch
 import torch.distributed as dist
 import torch.distributed.nn  # imported any later, it keeps the group alive, which can abort at exit
-from torch._C._distributed_c10d import GradBucket, HashStore  # dist has them too, but untyped
+from torch._C._distributed_c10d import (  # dist has them too, but untyped
+    GradBucket,
+    HashStore,
+    PrefixStore,
+    Store,
+)
+from torch.distributed.rendezvous import rendezvous
 
 from ._buffer import Buffer
 from ._job import Job
@@ -17,13 +25,17 @@ from ._ranks import get_world_size
 
 __all__ = ["allreduce_hook", "process_group"]
 
+_STORE_TIMEOUT = datetime.timedelta(minutes=10)  # as PyTorch has it for NCCL
+_group_numbers = itertools.count()
+
 
 @contextlib.contextmanager
 def process_group(*, deterministic: Optional[bool] = None) -> Iterator[torch.device]:
     """Selects and yields this rank's device, with the default process group open.
 
-    The backend is NCCL with GPUs, else Gloo. A group that is open already is left alone.
-    deterministic follows the launcher's word of that name, unless it is given.
+    The backend is NCCL where each rank has a GPU of its own, else Gloo. A group that is open
+    already is left alone. deterministic follows the launcher's word of that name, unless it is
+    given.
     """
     if deterministic is None:
         deterministic = os.environ.get("DISTSPAWN_DETERMINISTIC") == "1"
@@ -49,22 +61,55 @@ def _be_deterministic(undo: contextlib.ExitStack) -> None:
     torch.backends.cudnn.benchmark = False
 
 
+def _from_our_launcher(name: str) -> str:
+    """Under a torchrun inside one of our tasks, our variables describe that task, not this rank."""
+    return "" if "TORCHELASTIC_RUN_ID" in os.environ else os.environ.get(name, "")
+
+
 def _select_device() -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+    index = os.environ.get("LOCAL_RANK")
+    # With several GPUs a task, our LOCAL_RANK counts tasks. One that the program set is a device.
+    gpus = _from_our_launcher("DISTSPAWN_GPUS")
+    if gpus and index in (None, os.environ.get("DISTSPAWN_LOCAL_ID", index)):
+        index = gpus.split(",")[0]
+    device = torch.device("cuda", torch.cuda.current_device() if index is None else int(index))
     torch.cuda.set_device(device)
     return device
 
 
+def _on_any_rank(condition: bool, store: Store, rank: int, size: int) -> bool:
+    store.add("true", condition)
+    if store.add("asked", 1) == size:
+        store.set("answer", str(store.add("true", 0)))
+    answer = int(store.get("answer")) > 0
+    if store.add("answered", 1) == size:
+        store.set("done", "")
+    if rank == 0:  # it serves the store, so it must not leave first
+        store.wait(["done"])
+    return answer
+
+
 def _open_group(device: torch.device) -> None:
-    backend = "nccl" if device.type == "cuda" else "gloo"
+    # NCCL refuses two ranks on one GPU.
+    needs_gloo = device.type != "cuda" or _from_our_launcher("DISTSPAWN_GPUS_SHARED") == "1"
+    arguments: dict[str, Any] = {}
     if get_world_size() == 1:
-        dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
-    elif "RANK" in os.environ:
-        dist.init_process_group(backend)
-    else:
+        arguments = {"store": HashStore(), "rank": 0, "world_size": 1}
+    elif "RANK" not in os.environ:
         raise RuntimeError("RANK is not set; start with srun --distspawn, or srun distspawn run")
+    elif (
+        device.type == "cuda"
+        and _from_our_launcher("DISTSPAWN_LAUNCHER")
+        and os.environ.get("GROUP_WORLD_SIZE", "1") != "1"
+    ):
+        # A rank knows only whether its own node shares GPUs, and all must choose alike.
+        server, rank, size = next(rendezvous("env://", timeout=_STORE_TIMEOUT))
+        store = PrefixStore(f"distspawn/{next(_group_numbers)}", server)
+        needs_gloo = _on_any_rank(needs_gloo, store, rank, size)
+        arguments = {"store": store, "rank": rank, "world_size": size}
+    dist.init_process_group("gloo" if needs_gloo else "nccl", **arguments)
 
 
 def _close_group() -> None:

@@ -56,10 +56,21 @@ check_PROGRAMS += tests/programs/nccl_id
 tests_programs_nccl_id_LDADD = lib/libdistspawn-nccl.la lib/libdistspawn.la
 tests_programs_nccl_id_LDFLAGS = $(uninstalled)
 
-check_PROGRAMS += tests/gpu/assertions
-tests_gpu_assertions_SOURCES = tests/gpu/assertions.c tests/gpu/gpus.h
-tests_gpu_assertions_LDADD = lib/libdistspawn-nccl.la lib/libdistspawn.la $(NCCL_LIBS) -lm
+gpu_test_libraries = lib/libdistspawn-nccl.la lib/libdistspawn.la $(NCCL_LIBS) -lm
+check_PROGRAMS += tests/gpu/assertions tests/gpu/benchmark tests/gpu/communicator
+tests_gpu_assertions_LDADD = $(gpu_test_libraries)
 tests_gpu_assertions_LDFLAGS = $(uninstalled)
+tests_gpu_benchmark_LDADD = $(gpu_test_libraries)
+tests_gpu_benchmark_LDFLAGS = $(uninstalled)
+tests_gpu_communicator_LDADD = $(gpu_test_libraries)
+tests_gpu_communicator_LDFLAGS = $(uninstalled)
+
+# NCCL opens NVML by name, so that is the stand-in's name.
+check_LTLIBRARIES += tests/gpu/libnvidia-ml.la
+tests_gpu_libnvidia_ml_la_SOURCES = tests/gpu/stand_in_devices.c tests/gpu/stand_in_patch.c \
+	tests/gpu/stand_in_work.c
+tests_gpu_libnvidia_ml_la_CFLAGS = $(AM_CFLAGS) -Wno-missing-prototypes
+tests_gpu_libnvidia_ml_la_LDFLAGS = -module -version-number 1 -rpath /nowhere
 
 check_LTLIBRARIES += tests/gpu/gpu_double.la
 tests_gpu_gpu_double_la_SOURCES = tests/gpu/double.h tests/gpu/double_cuda.c tests/gpu/double_nccl.c

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import platform
 import re
 import shlex
 import subprocess
@@ -24,6 +25,7 @@ DISTSPAWN = BUILD / "tests/programs/distspawn"
 SCENARIO = BUILD / "tests/programs/scenario"
 PROPERTIES = BUILD / "tests/programs/properties"
 GPU_DOUBLE_LIBRARY = BUILD / "tests/gpu/.libs/gpu_double.so"
+CUDA_STAND_IN_LIBRARY = BUILD / "tests/gpu/.libs/libnvidia-ml.so.1"
 
 GPU_DOUBLE = f"env LD_PRELOAD={GPU_DOUBLE_LIBRARY}"
 DS = "srun --distspawn"
@@ -39,6 +41,14 @@ def need(condition, what):
 
 def need_torch():
     need(PYTHON.exists(), "PyTorch, which contrib/quickstart test installs")
+
+
+def real_nccl(which="installed"):
+    """A command's prefix: the installed NCCL, or the old or new wheel, over the CUDA stand-in."""
+    need(CUDA_STAND_IN_LIBRARY.exists() and platform.machine() == "x86_64", "NCCL on x86-64")
+    wheel = "" if which == "installed" else TOOLS / f"nccl-{which}/nvidia/nccl/lib/libnccl.so.2"
+    need(not wheel or wheel.exists(), "NCCL's wheels, which contrib/quickstart test installs")
+    return f"env LD_PRELOAD={CUDA_STAND_IN_LIBRARY}:{wheel}"
 
 
 def ids(text):

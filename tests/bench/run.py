@@ -6,6 +6,7 @@ Contestants take turns, in a rotating order, and each figure is the median of it
 import argparse
 import json
 import os
+import re
 import shlex
 import statistics
 import subprocess
@@ -237,8 +238,24 @@ def python(repeats):
     return ratios
 
 
+def nccl_call(repeats):
+    stand_in = Path.cwd() / "tests/gpu/.libs/libnvidia-ml.so.1"
+    if not stand_in.exists():
+        print("\nThe cost of an NCCL call is left out, as this build has no NCCL")
+        return None
+    step = "srun --distspawn --mpi=pmix -N1 -n2 --gpus-per-node=2"
+    command = f"{step} env LD_PRELOAD={stand_in} tests/gpu/benchmark calls"
+    runs = [map(float, re.findall(r"\d+\.\d+", run(command))) for _ in range(repeats)]
+    theirs, ours, ratio = map(statistics.median, zip(*runs))
+    print(f"\nQueueing an all-reduce, real NCCL over the CUDA stand-in, medians of {repeats}")
+    print(f"  {'plain ncclAllReduce':28}{theirs:10.3f} us\n  {'distspawn':28}{ours:10.3f} us")
+    print(f"  {ratio:.3f} times as long; target 1.1 at most: {verdict(ratio <= 1.1)}")
+    return ratio
+
+
 def main():
     benchmarks = [launch, torch_start, plan, one_node, two_nodes, crowded, start, launcher, python]
+    benchmarks.append(nccl_call)
     names = [benchmark.__name__ for benchmark in benchmarks]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(names)} (default: all)")

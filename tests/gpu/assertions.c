@@ -1,5 +1,5 @@
 /*
- * What must hold of libdistspawn-nccl, on real GPUs and on the test double alike.
+ * The sums of libdistspawn-nccl, on real GPUs and on the test double alike.
  *
  *   assertions devices               prints how many CUDA finds
  *   assertions all|brief PATHS       every scope, type and operation; or one small sum
@@ -25,19 +25,6 @@ static char *host[MOST_GPUS];
 static double input(int gpu, size_t index)
 {
     return (double)(mix(index * 256 + gpu) % 9) - 4;
-}
-
-static void count_gpus(enum distspawn_scope scope)
-{
-    int counts[1024];
-
-    EXPECT(distspawn_allgather(ds, scope, &gpu_count, counts, sizeof *counts) == 0);
-    size = 0;
-    for (int task = 0; task < distspawn_size(ds, scope); task++) {
-        if (task == distspawn_rank(ds, scope))
-            first = size;
-        size += counts[task];
-    }
 }
 
 static void dawdle(void *unused)
@@ -130,9 +117,27 @@ static void check_paths(int paths)
     if (paths & DISTSPAWN_VIA_NCCL) {
         check_gather();
         queue_inputs(100, DISTSPAWN_F32);
-        queue_plain_sum(100);
+        borrow_comms();
+        NCCL(queue_plain_sum(comms, 100));
         expect_outputs(100, DISTSPAWN_F32, DISTSPAWN_SUM);
     }
+}
+
+/* These streams depend on the current device, and the second on the calling thread as well. */
+static void check_default_streams(int paths)
+{
+    const cudaStream_t defaults[] = {NULL, cudaStreamPerThread};
+    cudaStream_t own[MOST_GPUS];
+
+    memcpy(own, streams, sizeof own);
+    for (int which = 0; which < 2; which++) {
+        for (int i = 0; i < gpu_count; i++)
+            streams[i] = defaults[which];
+        for (int path = DISTSPAWN_VIA_NCCL; path <= DISTSPAWN_VIA_HOST; path++)
+            if (paths & path)
+                check_reduction(path, 100, DISTSPAWN_F32, DISTSPAWN_SUM);
+    }
+    memcpy(streams, own, sizeof own);
 }
 
 static int check_scopes(int paths)
@@ -141,9 +146,11 @@ static int check_scopes(int paths)
 
     for (int scope = WORLD; rc == 0 && scope >= DISTSPAWN_TASK; scope--) {
         distspawn_nccl_finalize(gpus);
-        count_gpus(scope);
-        if ((rc = distspawn_nccl_init(&gpus, ds, scope, paths)) == 0)
+        size = count_gpus(scope, &first);
+        if ((rc = distspawn_nccl_init(&gpus, ds, scope, paths)) == 0) {
             check_paths(paths);
+            check_default_streams(paths);
+        }
     }
     return rc;
 }
@@ -171,7 +178,7 @@ static int play(const char *name, int paths, const char *culprit)
     }
     if (strcmp(name, "all") == 0)
         return check_scopes(paths);
-    count_gpus(WORLD);
+    size = count_gpus(WORLD, &first);
     check_reduction(paths, 10, DISTSPAWN_F32, DISTSPAWN_MEAN);
     EXPECT(distspawn_barrier(ds, WORLD) == 0);
     return culprit ? spoil(name, paths, distspawn_rank(ds, WORLD) == number(culprit)) : 0;
@@ -179,8 +186,6 @@ static int play(const char *name, int paths, const char *culprit)
 
 int main(int argc, char **argv)
 {
-    const char *expected = getenv("EXPECTED_ERRNO");
-
     if (argc == 2 && strcmp(argv[1], "devices") == 0)
         return printf("%d\n", cudaGetDeviceCount(&size) == cudaSuccess ? size : 0) < 0;
     EXPECT(argc > 2 && distspawn_init(&ds, getenv("INIT")) == 0);
@@ -188,10 +193,9 @@ int main(int argc, char **argv)
     int paths = (int)number(argv[2]), rc = distspawn_nccl_init(&gpus, ds, WORLD, paths);
     if (rc == 0)
         rc = play(argv[1], paths, argv[3]);
-    printf("{\"rank\": %d, \"rc\": %d, \"error\": \"%s\", \"gpus\": %d}\n",
-           distspawn_rank(ds, WORLD), rc, rc ? distspawn_last_error() : "", gpu_count);
-    fflush(stdout);
+
+    int status = report(rc);
     distspawn_nccl_finalize(gpus);
     distspawn_finalize(ds);
-    return rc != (expected ? -number(expected) : 0);
+    return status;
 }

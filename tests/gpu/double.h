@@ -1,9 +1,10 @@
 /*
- * A test double of the CUDA runtime and NCCL, for LD_PRELOAD. Streams are threads, and device
- * memory faults when the host touches it. A broken rule of the real libraries ends the process.
+ * A test double of the CUDA runtime and NCCL, for LD_PRELOAD. It is for tests of sums, which the
+ * real NCCL cannot make without a GPU; the CUDA stand-in is for all else. Streams are threads, and
+ * device memory faults when the host touches it. A broken rule of the real libraries ends the
+ * process.
  *
- * $GPU_DOUBLE holds words: no-driver, busy (the GPUs refuse a context), stall (NCCL never joins),
- * corrupt (NCCL's sums are wrong), version=N.
+ * $GPU_DOUBLE holds words: corrupt (NCCL's sums are wrong), version=N.
  */
 #pragma once
 

@@ -31,6 +31,7 @@ static struct region {
 } regions[REGIONS_MAX];
 
 static cudaStream_t default_streams[DEVICES_MAX];
+static _Thread_local cudaStream_t thread_streams[DEVICES_MAX];
 static _Thread_local int current;
 
 /* Finds a device's entry in CUDA_VISIBLE_DEVICES. */
@@ -48,8 +49,6 @@ cudaError_t cudaGetDeviceCount(int *count)
 {
     for (*count = 0; entry_of(*count);)
         ++*count;
-    if (double_word("no-driver"))
-        return cudaErrorInsufficientDriver;
     return *count ? cudaSuccess : cudaErrorNoDevice;
 }
 
@@ -77,7 +76,7 @@ cudaError_t cudaSetDevice(int device)
         return result ? result : cudaErrorInvalidDevice;
     RULE(is_this_tasks(device), "a context was made on another task's GPU");
     current = device;
-    return double_word("busy") ? cudaErrorDevicesUnavailable : cudaSuccess;
+    return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
@@ -94,7 +93,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
 
 cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device)
 {
-    snprintf(pciBusId, len, "FFFF:%02X:00.0", device);
+    snprintf(pciBusId, len, "FFFF:%02lX:00.0", strtol(entry_of(device), NULL, 10));
     return cudaSuccess;
 }
 
@@ -201,16 +200,20 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
 
 static cudaStream_t resolve(cudaStream_t stream)
 {
-    if (!stream && !default_streams[current])
-        cudaStreamCreateWithFlags(&default_streams[current], 0);
-    return stream ? stream : default_streams[current];
+    if (stream && stream != cudaStreamPerThread)
+        return stream;
+
+    cudaStream_t *implicit = stream ? &thread_streams[current] : &default_streams[current];
+    if (!*implicit)
+        cudaStreamCreateWithFlags(implicit, 0);
+    return *implicit;
 }
 
 void double_queue(cudaStream_t stream, int device, cudaHostFn_t function, void *argument)
 {
     struct work work = {function, argument};
 
-    stream = stream || !default_streams[device] ? resolve(stream) : default_streams[device];
+    stream = resolve(stream);
     RULE(stream->device == device, "a stream is not of the current device, or the communicator's");
     stream->queued++;
     RULE(write(stream->pipe[1], &work, sizeof work) == sizeof work, "a destroyed stream was used");

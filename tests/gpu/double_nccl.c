@@ -1,4 +1,7 @@
-/* An id names a file in the working directory, which the ranks map and pass their data through. */
+/*
+ * An id names a file in the working directory, which the ranks map and pass their data through.
+ * As in the real NCCL, a child from ncclCommSplit shares the abort flag and the work of its parent.
+ */
 #include "double.h"
 
 #include <fcntl.h>
@@ -14,8 +17,15 @@ struct wire {
     atomic_int joined;
     atomic_long arrivals;
     atomic_bool taken[RANKS_MAX];
-    cudaUUID_t gpus[RANKS_MAX];
     char slots[RANKS_MAX][SLOT_BYTES];
+};
+
+/* What a parent shares with its child. It is never freed, as a kernel may outlive both. */
+struct resources {
+    struct wire *wire;
+    long meetings;
+    atomic_int running;
+    atomic_bool is_aborted;
 };
 
 struct call {
@@ -29,21 +39,12 @@ struct call {
 };
 
 struct ncclComm {
-    struct wire *wire;
-    ncclUniqueId id;
+    struct resources *shared;
     int rank, size, device;
-    bool is_ready, is_finalized;
-    int polls;             /* that it will yet answer with ncclInProgress */
-    struct call *deferred; /* which is queued only then */
-    long meetings;
-    atomic_int running;
-    atomic_bool is_aborted;
-    ncclComm_t next;
+    bool is_blocking, may_share, is_finalized, is_ended;
 };
 
-static ncclComm_t comms;
 static _Thread_local int group_depth;
-static _Thread_local bool group_has_work;
 
 ncclResult_t ncclGetVersion(int *version)
 {
@@ -65,49 +66,59 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
 
 ncclResult_t ncclGroupStart(void)
 {
-    group_has_work &= group_depth++ > 0;
+    group_depth++;
     return ncclSuccess;
 }
 
 ncclResult_t ncclGroupEnd(void)
 {
     RULE(group_depth-- > 0, "ncclGroupEnd without ncclGroupStart");
-    return group_depth == 0 && group_has_work ? ncclInProgress : ncclSuccess;
+    return ncclSuccess;
 }
 
-static ncclResult_t begin(ncclComm_t comm)
+static void check_usable(ncclComm_t comm)
 {
-    RULE(comm->polls == 0, "a communicator was used while ncclInProgress");
-    RULE(!comm->is_finalized && !comm->is_aborted, "a communicator was used after its end");
-    for (ncclComm_t other = comms; other && group_depth == 0; other = other->next)
-        RULE(other == comm || strcmp(other->id.internal, comm->id.internal) != 0,
-             "one thread's calls for several GPUs were not grouped");
-    comm->polls = 2;
-    group_has_work = true;
-    return group_depth > 0 ? ncclSuccess : ncclInProgress;
+    const char *gpus = getenv("DISTSPAWN_GPUS");
+
+    RULE(!comm->is_finalized && !comm->is_ended, "a communicator was used after its end");
+    RULE(group_depth > 0 || !gpus || !strchr(gpus, ','),
+         "one thread's calls for several GPUs were not grouped");
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t *config)
 {
-    struct ncclComm own = {.id = commId, .rank = rank, .size = nranks, .next = comms};
-    struct cudaDeviceProp properties;
     int fd = open(commId.internal, O_RDWR);
+    struct wire *wire = mmap(NULL, sizeof *wire, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    struct ncclComm own = {double_copy(&(struct resources){.wire = wire}, sizeof *own.shared), rank,
+                           nranks, .is_blocking = config->blocking != 0, config->splitShare == 1};
 
-    RULE(config->blocking == 0, "only non-blocking communicators are imitated");
     RULE(rank >= 0 && rank < nranks && nranks <= RANKS_MAX, "a rank is out of range");
-    own.wire = mmap(NULL, sizeof *own.wire, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    RULE(own.wire != MAP_FAILED, "an id is not one that ncclGetUniqueId made");
+    RULE(wire != MAP_FAILED, "an id is not one that ncclGetUniqueId made");
     close(fd);
-    RULE(!atomic_exchange(&own.wire->taken[rank], true), "an id, or a rank, was used twice");
-    RULE(!cudaGetDevice(&own.device) && !cudaGetDeviceProperties(&properties, own.device),
-         "no GPU");
-    own.wire->gpus[rank] = properties.uuid;
-    if (getenv("NCCL_HOSTID"))
-        snprintf(own.wire->gpus[rank].bytes, 8, "%s", getenv("NCCL_HOSTID"));
-    own.wire->joined += !double_word("stall");
-    *comm = comms = double_copy(&own, sizeof own);
-    return begin(*comm);
+    RULE(!atomic_exchange(&wire->taken[rank], true), "an id, or a rank, was used twice");
+    RULE(cudaGetDevice(&own.device) == cudaSuccess, "no GPU");
+    wire->joined++;
+    *comm = double_copy(&own, sizeof own);
+    check_usable(*comm);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank)
+{
+    return ncclCommInitRankConfig(comm, nranks, commId, rank,
+                                  &(ncclConfig_t)NCCL_CONFIG_INITIALIZER);
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
+                           ncclConfig_t *config)
+{
+    check_usable(comm);
+    RULE(comm->may_share && color == 0 && key == comm->rank, "only a shared copy is imitated");
+    RULE(comm->shared->wire->joined == comm->size, "a communicator was used while ncclInProgress");
+    *newcomm = double_copy(comm, sizeof *comm);
+    (*newcomm)->is_blocking = config->blocking != 0;
+    return ncclSuccess;
 }
 
 ncclResult_t ncclCommInitRankScalable(ncclComm_t *newcomm, int nranks, int myrank, int nId,
@@ -124,24 +135,41 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *newcomm, int nranks, int myran
 
 static bool meet(ncclComm_t comm)
 {
-    comm->wire->arrivals++;
-    comm->meetings++;
-    while (comm->wire->arrivals < comm->meetings * comm->size && !comm->is_aborted)
+    struct resources *shared = comm->shared;
+
+    shared->wire->arrivals++;
+    shared->meetings++;
+    while (shared->wire->arrivals < shared->meetings * comm->size && !shared->is_aborted)
         usleep(5 * comm->size * comm->size / 4 + 50);
-    return !comm->is_aborted;
+    return !shared->is_aborted;
 }
 
+static double round_to(enum distspawn_type type, double value)
+{
+    double element;
+
+    write_element(&element, 0, type, value);
+    return read_element(&element, 0, type);
+}
+
+/* Like NCCL, it multiplies the inputs of an average by 1/n, and rounds after every step. */
 static void reduce_slots(const struct call *call, char *out, size_t bytes)
 {
-    const struct ncclComm *comm = call->comm;
+    const struct wire *wire = call->comm->shared->wire;
+    enum distspawn_type type = call->type;
+    int size = call->comm->size;
+    double factor = call->op == DISTSPAWN_MEAN ? round_to(type, 1.0 / size) : 1;
     double error = double_word("corrupt") ? 1 : 0;
 
-    for (size_t i = 0; i < bytes / size_of(call->type); i++) {
-        double value = read_element(comm->wire->slots[0], i, call->type) + error;
+    for (size_t i = 0; i < bytes / size_of(type); i++) {
+        double value = 0;
 
-        for (int rank = 1; rank < comm->size; rank++)
-            value = combine(value, read_element(comm->wire->slots[rank], i, call->type), call->op);
-        write_element(out, i, call->type, call->op == DISTSPAWN_MEAN ? value / comm->size : value);
+        for (int rank = 0; rank < size; rank++) {
+            double input = round_to(type, read_element(wire->slots[rank], i, type) * factor);
+
+            value = rank == 0 ? input : round_to(type, combine(value, input, call->op));
+        }
+        write_element(out, i, type, value + error);
     }
 }
 
@@ -149,54 +177,47 @@ static void run_kernel(void *argument)
 {
     struct call *call = argument;
     ncclComm_t comm = call->comm;
+    struct wire *wire = comm->shared->wire;
 
     for (size_t done = 0; done < call->bytes; done += SLOT_BYTES) {
         size_t bytes = call->bytes - done < SLOT_BYTES ? call->bytes - done : SLOT_BYTES;
 
-        memcpy(comm->wire->slots[comm->rank], call->in + done, bytes);
+        memcpy(wire->slots[comm->rank], call->in + done, bytes);
         if (!meet(comm))
             break;
         if (call->op != GATHER)
             reduce_slots(call, call->out + done, bytes);
         for (int rank = 0; call->op == GATHER && rank < comm->size; rank++)
-            memcpy(call->out + rank * call->bytes + done, comm->wire->slots[rank], bytes);
+            memcpy(call->out + rank * call->bytes + done, wire->slots[rank], bytes);
         if (!meet(comm))
             break;
     }
     free(call);
-    comm->running--;
+    comm->shared->running--;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 {
-    *asyncError = ncclInProgress;
+    const struct resources *shared = comm->shared;
+    bool is_busy = shared->wire->joined < comm->size || (comm->is_finalized && shared->running > 0);
+
     RULE(group_depth == 0, "a communicator was awaited inside a group");
-    if (comm->wire->joined < comm->size || (comm->polls > 0 && --comm->polls > 0))
-        return ncclSuccess;
-    for (int rank = 0; !comm->is_ready && rank < comm->rank; rank++)
-        RULE(memcmp(&comm->wire->gpus[rank], &comm->wire->gpus[comm->rank], sizeof(cudaUUID_t)) !=
-                 0,
-             "two ranks have one GPU");
-    comm->is_ready = true;
-    if (comm->deferred) {
-        comm->running++;
-        double_queue(comm->deferred->stream, comm->device, run_kernel, comm->deferred);
-        comm->deferred = NULL;
-    }
-    *asyncError = ncclSuccess;
+    RULE(!comm->is_ended, "a communicator was used after its end");
+    *asyncError = is_busy && !comm->is_blocking ? ncclInProgress : ncclSuccess;
     return ncclSuccess;
 }
 
-static ncclResult_t defer(struct call call, size_t out_bytes)
+static ncclResult_t launch(struct call call, size_t out_bytes)
 {
-    ncclResult_t result = begin(call.comm);
-
+    check_usable(call.comm);
+    RULE(call.comm->is_blocking, "only a blocking communicator's collectives are imitated");
     if (call.bytes > 0) {
         call.in = double_reach(call.in, call.bytes, call.comm->device);
         call.out = double_reach(call.out, out_bytes, call.comm->device);
-        call.comm->deferred = double_copy(&call, sizeof call);
+        call.comm->shared->running++;
+        double_queue(call.stream, call.comm->device, run_kernel, double_copy(&call, sizeof call));
     }
-    return result;
+    return ncclSuccess;
 }
 
 ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
@@ -213,36 +234,36 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
                               [ncclAvg] = DISTSPAWN_MEAN};
     size_t bytes = count * size_of(types[datatype]);
 
-    return defer((struct call){comm, sendbuff, recvbuff, bytes, types[datatype], ops[op], stream},
-                 bytes);
+    return launch((struct call){comm, sendbuff, recvbuff, bytes, types[datatype], ops[op], stream},
+                  bytes);
 }
 
 ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
                            ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
 {
     RULE(datatype == ncclUint8, "only bytes are gathered");
-    return defer((struct call){comm, sendbuff, recvbuff, sendcount, .op = GATHER, stream},
-                 sendcount * comm->size);
+    return launch((struct call){comm, sendbuff, recvbuff, sendcount, .op = GATHER, stream},
+                  sendcount * comm->size);
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm)
 {
-    ncclResult_t result = begin(comm);
-
+    check_usable(comm);
     comm->is_finalized = true;
-    return result;
-}
-
-ncclResult_t ncclCommAbort(ncclComm_t comm)
-{
-    RULE(!atomic_exchange(&comm->is_aborted, true), "a communicator was ended twice");
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
-    RULE(comm->is_finalized && comm->polls == 0, "a non-blocking communicator was not finalized");
-    while (comm->running > 0)
+    RULE(!comm->is_ended, "a communicator was ended twice");
+    while (comm->shared->running > 0 && !comm->shared->is_aborted)
         usleep(100);
-    return ncclCommAbort(comm);
+    comm->is_ended = true;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm)
+{
+    comm->shared->is_aborted = true;
+    return ncclCommDestroy(comm);
 }

@@ -50,10 +50,30 @@ def test_table_with_gpus(cluster):
 
 
 @pytest.mark.parametrize(
-    ("word", "text"), [("no-driver", "rank 1 on n2"), ("corrupt", "rank 1 has a wrong sum")]
+    ("setting", "text"),
+    [("CUDA_VISIBLE_DEVICES=", "rank 1 on n2"), ("GPU_DOUBLE=corrupt", "rank 1 has a wrong sum")],
 )
-def test_gpus_that_do_not_work(cluster, word, text):
+def test_gpus_that_do_not_work(cluster, setting, text):
     need(GPU_DOUBLE_LIBRARY.exists(), "NCCL")
     step = f"{DS} -N2 --gpus-per-node=1 {GPU_DOUBLE}"
-    (fault,) = report(cluster, step, f"((RANK)) && export GPU_DOUBLE={word}", status=1)["faults"]
+    (fault,) = report(cluster, step, f"((RANK)) && export {setting}", status=1)["faults"]
     assert text in fault
+
+
+def test_shared_gpus_leave_nccl_out(cluster):
+    need(GPU_DOUBLE_LIBRARY.exists(), "NCCL")
+    step = f"{DS}=share -N2 -n3 --gpus-per-node=1 -w n1,n2 {GPU_DOUBLE}"
+    found = report(cluster, step)
+    assert found["ok"] and found["allreduce"]["staged"] and not found["allreduce"]["nccl"]
+    (left_out,) = found["left_out"]
+    assert "NCCL" in left_out and "share" in left_out
+    assert f"Left out: {left_out}" in cluster.run(f"{step} {CHECK}", timeout=120).out
+
+
+def test_share_hides_nothing_else(cluster):
+    need(GPU_DOUBLE_LIBRARY.exists(), "NCCL")
+    step = f"{DS}=share -N1 -n2 --gpus-per-node=2 {GPU_DOUBLE}"
+    found = report(cluster, step)
+    assert found["allreduce"]["nccl"] and found["left_out"] == []
+    (fault,) = report(cluster, step, "export DISTSPAWN_GPUS=0", status=1)["faults"]
+    assert "the same GPU" in fault

@@ -1,4 +1,4 @@
-"""libdistspawn-nccl across nodes, against the test double of CUDA and NCCL."""
+"""The sums of libdistspawn-nccl across nodes, on the test double of CUDA and NCCL."""
 
 import errno
 
@@ -46,35 +46,12 @@ def test_large_jobs_have_several_roots_where_nccl_can(cluster, version, ids):
 
 
 @pytest.mark.parametrize(
-    ("fault", "code", "text"),
-    [
-        ("GPU_DOUBLE=no-driver", errno.ENODEV, "rank 3 on n2 cannot use CUDA"),
-        ("GPU_DOUBLE=busy", errno.ENODEV, "rank 3 on n2 cannot use GPU 1"),
-        ("DISTSPAWN_GPUS=", errno.ENODEV, "rank 3 on n2 has no GPU"),
-        ("GPU_DOUBLE=version=21805", errno.EPROTO, "rank 3 on n2 has NCCL 2.18.5"),
-        ("CUDA_VISIBLE_DEVICES=1,0", errno.EEXIST, "rank 2 and rank 3 on n2 have the same GPU"),
-        ("GPU_DOUBLE=stall", errno.ETIMEDOUT, "NCCL's set-up did not finish"),
-    ],
+    ("how", "code"),
+    [("dies", errno.ECONNRESET), ("stalls", errno.ETIMEDOUT), ("differs", errno.EPROTO)],
 )
-def test_one_ranks_fault_is_every_ranks_error(cluster, fault, code, text):
-    first = f"export INIT=timeout=3; ((RANK < 3)) || export {fault}"
-    ranks = play(cluster, "-N2 -n4 --gpus-per-node=2", f"brief {NCCL}", 1, first)
-    assert [(rank["rc"], text in rank["error"]) for rank in ranks] == [(-code, True)] * 4
-
-
-@pytest.mark.parametrize(
-    ("how", "path", "code"),
-    [
-        ("dies", NCCL, errno.ECONNRESET),
-        ("dies", HOST, errno.ECONNRESET),
-        ("stalls", NCCL, errno.ETIMEDOUT),
-        ("stalls", HOST, errno.ETIMEDOUT),
-        ("differs", HOST, errno.EPROTO),
-    ],
-)
-def test_a_spoilt_reduction_is_aborted(cluster, how, path, code):
+def test_a_spoilt_reduction_on_the_host_path(cluster, how, code):
     ranks = play(
-        cluster, "-N2 -n4 --gpus-per-node=2", f"{how} {path} 3", None, "export INIT=timeout=3"
+        cluster, "-N2 -n4 --gpus-per-node=2", f"{how} {HOST} 3", None, "export INIT=timeout=3"
     )
     assert [rank["rc"] for rank in ranks[:3]] == [-code] * 3
 
@@ -89,7 +66,7 @@ def test_real_libraries_without_a_driver(cluster):
 
 def test_ddp2_example(cluster):
     step = f"{DS}=ddp2 --mpi=pmix -N2 --gpus-per-node=2"
-    for double, where in [(GPU_DOUBLE, "GPUs"), (f"{GPU_DOUBLE} GPU_DOUBLE=no-driver", "CPUs")]:
+    for double, where in [(GPU_DOUBLE, "GPUs"), (f"{GPU_DOUBLE} CUDA_VISIBLE_DEVICES=", "CPUs")]:
         out = cluster.run(f"{step} {double} {BUILD}/contrib/examples/ddp2").out
         assert f"2 nodes learnt y = 3.000x + 1.000 on {where}" in out
 
@@ -97,5 +74,5 @@ def test_ddp2_example(cluster):
 def test_the_script_for_real_gpus(cluster):
     """On the double, as a machine with a single GPU."""
     settings = "CUDA_VISIBLE_DEVICES=0 BENCHMARK_BYTES=4096"
-    out = cluster.run(f"{GPU_DOUBLE} {settings} {SOURCE}/tests/gpu/run", timeout=200).out
-    assert out.endswith("8 passed, 0 failed\n") and "4096 bytes: ncclAllReduce" in out
+    out = cluster.run(f"{GPU_DOUBLE} {settings} {SOURCE}/tests/gpu/run sums", timeout=200).out
+    assert out.endswith("9 passed, 0 failed\n") and "4096 bytes: ncclAllReduce" in out

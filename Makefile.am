@@ -1,6 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib \
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/plugin \
 	$(HWLOC_CFLAGS) $(NUMA_CFLAGS) $(PMIX_CFLAGS) $(UCX_CFLAGS) $(SLURM_CFLAGS) $(NCCL_CFLAGS)
 AM_CFLAGS = -std=gnu11 $(WARNING_FLAGS) $(HARDENING_FLAGS)
 AM_LDFLAGS = $(HARDENING_LDFLAGS)

@@ -44,7 +44,7 @@ AC_ARG_VAR([PYTEST_FLAGS], [what make check passes to pytest])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [ds_cmocka=yes], [ds_cmocka=no])
 AM_CONDITIONAL([WITH_CMOCKA], [test "$ds_cmocka" = yes])
 
-AC_CONFIG_FILES([Makefile lib/distspawn.pc lib/gpu/distspawn-nccl.pc])
+AC_CONFIG_FILES([Makefile lib/api/distspawn.pc lib/gpu/distspawn-nccl.pc])
 AC_OUTPUT
 
 cat <<END

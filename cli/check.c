@@ -8,14 +8,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "api/private.h"
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
 #include "cli.h"
 #include "gpu/probe.h"
 #include "launch/bind.h"
-#include "launch/driver.h"
-#include "private.h"
+#include "topo/driver.h"
 
 #define OPTIONS "timeout=120"
 

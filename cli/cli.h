@@ -12,6 +12,9 @@ int run_main(int argc, char **argv);
 int plan_main(int argc, char **argv);
 int check_main(int argc, char **argv);
 
+/* The subcommand that is running, for usage messages. "" until one is chosen. */
+extern const char *cli_command;
+
 _Noreturn void cli_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Prints the current error, and returns the exit status for it. */

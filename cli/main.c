@@ -1,14 +1,11 @@
 #include "config.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "base/text.h"
 #include "cli.h"
-#include "launch/visible.h"
 
 static const struct {
     const char *name, *summary;
@@ -18,73 +15,6 @@ static const struct {
     {"plan", "show where each task would be placed", plan_main},
     {"check", "try a job's ranks, binding, network and GPUs", check_main},
 };
-
-static const char *command_name = "";
-
-void cli_usage_error(const char *format, ...)
-{
-    char text[ERROR_MAX];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    fprintf(stderr, "distspawn: %s\nSee 'distspawn %s%s--help'.\n", text, command_name,
-            *command_name ? " " : "");
-    exit(EXIT_USAGE);
-}
-
-int cli_report(void)
-{
-    fprintf(stderr, "distspawn: %s\n", error_text());
-    return EXIT_FAILURE;
-}
-
-int cli_next_option(int argc, char **argv, const char *letters, const struct option *names,
-                    const char *usage)
-{
-    const char *argument = argv[optind];
-    char all_letters[32];
-
-    text_format(all_letters, sizeof all_letters, "+:h%s", letters);
-
-    int option = getopt_long(argc, argv, all_letters, names, NULL);
-    if (option == 'h' || (option == '?' && strcmp(argument, "--help") == 0)) {
-        fputs(usage, stdout);
-        exit(EXIT_SUCCESS);
-    }
-    if (option == '?')
-        cli_usage_error("unknown option %s", argument);
-    if (option == ':')
-        cli_usage_error("%s needs a value", argument);
-    return option;
-}
-
-int cli_number(const char *option, const char *text, int low, int high)
-{
-    int value;
-
-    if (!text_to_int(text, low, high, &value))
-        cli_usage_error("%s takes a number from %d to %d, not '%s'", option, low, high, text);
-    return value;
-}
-
-void cli_add_words(struct options *options, const char *words)
-{
-    if (options_add(options, words) < 0)
-        cli_usage_error("%s", error_text());
-    if (options->help) {
-        options_print_help(stdout);
-        exit(EXIT_SUCCESS);
-    }
-}
-
-const char *cli_gpu_list(const char *list)
-{
-    if (visible_parse_choice(&(struct visible){0}, list) < 0)
-        cli_usage_error("--gpus takes a list such as 0,2: %s", error_text());
-    return list;
-}
 
 static int print_usage(void)
 {
@@ -105,7 +35,7 @@ static int dispatch(int argc, char **argv)
         return puts(PACKAGE_STRING) < 0;
     for (int i = 0; i < LENGTH(commands); i++) {
         if (strcmp(argv[1], commands[i].name) == 0) {
-            command_name = commands[i].name;
+            cli_command = commands[i].name;
             return commands[i].main(argc - 1, argv + 1);
         }
     }

@@ -1,7 +1,7 @@
 /* The forms in which distspawn plan shows a plan. */
 #pragma once
 
-#include "launch/local.h"
+#include "launch/local_plan.h"
 
 typedef void plan_printer(const struct local_plan *local, const struct options *options);
 

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "cli.h"
-#include "spawn/family.h"
-#include "spawn/keeper.h"
+#include "control/descendants.h"
+#include "control/supervisor.h"
 
 static const char usage[] =
     "Usage: distspawn run [OPTION]... [--] COMMAND [ARGUMENT]...\n"
@@ -21,9 +21,9 @@ static const char usage[] =
     "  --timeout SECONDS   how long to wait for the other machines (default: 1800)\n\n"
     "As the one task on each node of an srun, it takes the machines from Slurm.\n";
 
-static int execute(const struct crew *crew)
+static int execute(const struct worker_group *worker_group)
 {
-    char **command = crew->context;
+    char **command = worker_group->context;
 
     execvp(command[0], command);
     return error_errno("cannot run %s", command[0]);
@@ -36,29 +36,29 @@ static bool has_exited(pid_t pid)
     return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0 || info.si_pid == pid;
 }
 
-static struct outcome supervise(struct crew *crew)
+static struct outcome supervise(struct worker_group *worker_group)
 {
     sigset_t signals, usual;
     siginfo_t info;
     int pipe;
 
     signal(SIGCHLD, SIG_DFL);
-    keeper_signals(&signals);
+    supervisor_signals(&signals);
     sigaddset(&signals, SIGCHLD);
     sigprocmask(SIG_BLOCK, &signals, &usual);
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* in case it is the keeper that gets killed */
 
-    pid_t keeper = keeper_start(crew, &usual, &pipe);
-    if (keeper < 0)
-        return outcome_of_error(keeper);
-    while (!has_exited(keeper))
+    pid_t supervisor = supervisor_start(worker_group, &usual, &pipe);
+    if (supervisor < 0)
+        return outcome_of_error(supervisor);
+    while (!has_exited(supervisor))
         if (sigwaitinfo(&signals, &info) > 0 && info.si_signo != SIGCHLD &&
             info.si_code != SI_KERNEL)
-            kill(keeper, info.si_signo);
+            kill(supervisor, info.si_signo);
 
-    struct outcome outcome = keeper_join(keeper, pipe);
+    struct outcome outcome = supervisor_join(supervisor, pipe);
     if (outcome.error == EINTR)
-        family_end();
+        descendants_kill();
     return outcome;
 }
 
@@ -75,14 +75,14 @@ int run_main(int argc, char **argv)
     if (!argv[1 + operand])
         cli_usage_error("no command to run");
 
-    struct crew crew = {&arguments, execute, argv + 1 + operand, .may_print = true};
-    int rc = crew_plan(&crew);
-    struct outcome outcome = rc < 0 ? outcome_of_error(rc) : supervise(&crew);
+    struct worker_group worker_group = {&arguments, execute, argv + 1 + operand, .may_print = true};
+    int rc = worker_group_plan(&worker_group);
+    struct outcome outcome = rc < 0 ? outcome_of_error(rc) : supervise(&worker_group);
 
     /* Under srun all nodes share one output, and the host speaks for them while it can. */
-    if (outcome.exit_code != 0 &&
-        (crew.site.is_host || !crew.site.from_slurm || outcome.error != ECHILD))
+    if (outcome.exit_code != 0 && (worker_group.node_info.is_host ||
+                                   !worker_group.node_info.from_slurm || outcome.error != ECHILD))
         fprintf(stderr, "distspawn: %s\n", outcome.text);
-    crew_clear(&crew);
+    worker_group_clear(&worker_group);
     return outcome.exit_code;
 }

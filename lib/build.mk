@@ -1,59 +1,84 @@
 # What the plugin, the command and the library share.
 noinst_LTLIBRARIES += lib/liblaunch.la
 lib_liblaunch_la_SOURCES = \
-	lib/base/clock.h lib/base/futex.h lib/base/macros.h \
+	lib/base/clock.h \
 	lib/base/env.c lib/base/env.h \
 	lib/base/error.c lib/base/error.h \
+	lib/base/futex.h \
 	lib/base/idset.c lib/base/idset.h \
-	lib/base/lobby.c lib/base/lobby.h \
-	lib/base/socket.c lib/base/socket.h \
+	lib/base/macros.h \
 	lib/base/text.c lib/base/text.h \
+	lib/net/listener.c lib/net/listener.h \
+	lib/net/network.c lib/net/network.h \
+	lib/net/port.c lib/net/port.h \
+	lib/net/socket.c lib/net/socket.h \
+	lib/topo/driver.c lib/topo/driver.h \
+	lib/topo/machine.c lib/topo/machine.h \
+	lib/topo/machine_load.c \
+	lib/topo/visible.c lib/topo/visible.h \
+	lib/launch/assign_cpus.c lib/launch/assign_cpus.h \
 	lib/launch/bind.c lib/launch/bind.h \
-	lib/launch/deal.c lib/launch/deal.h \
-	lib/launch/driver.c lib/launch/driver.h \
-	lib/launch/exit.h lib/launch/export.c lib/launch/export.h \
-	lib/launch/local.c lib/launch/local.h \
-	lib/launch/machine.c lib/launch/machine.h lib/launch/topology.c \
-	lib/launch/network.c lib/launch/network.h \
+	lib/launch/export.c lib/launch/export.h \
+	lib/launch/job.h \
+	lib/launch/local_plan.c lib/launch/local_plan.h \
 	lib/launch/options.c lib/launch/options.h \
+	lib/launch/placement.c lib/launch/placement.h \
 	lib/launch/plan.c lib/launch/plan.h \
-	lib/launch/port.c lib/launch/port.h \
-	lib/launch/supplied.c lib/launch/supplied.h \
-	lib/launch/visible.c lib/launch/visible.h
+	lib/launch/supplied.c lib/launch/supplied.h
 lib_liblaunch_la_LIBADD = $(HWLOC_LIBS) $(NUMA_LIBS)
 
 # What distspawn run and distspawn_spawn share.
-noinst_LTLIBRARIES += lib/libspawn.la
-lib_libspawn_la_SOURCES = \
-	lib/spawn/arguments.c lib/spawn/arguments.h \
-	lib/spawn/crew.c lib/spawn/crew.h \
-	lib/spawn/family.c lib/spawn/family.h \
-	lib/spawn/fleet.c lib/spawn/fleet.h lib/spawn/fleet_meet.c \
-	lib/spawn/hostlist.c lib/spawn/hostlist.h \
-	lib/spawn/keeper.c lib/spawn/keeper.h \
-	lib/spawn/site.c lib/spawn/site.h
-lib_libspawn_la_LIBADD = lib/liblaunch.la
+noinst_LTLIBRARIES += lib/libcontrol.la
+lib_libcontrol_la_SOURCES = \
+	lib/control/arguments.c lib/control/arguments.h \
+	lib/control/coordinator.c lib/control/coordinator.h \
+	lib/control/coordinator_join.c \
+	lib/control/descendants.c lib/control/descendants.h \
+	lib/control/exit_status.h \
+	lib/control/hostlist.c lib/control/hostlist.h \
+	lib/control/node_info.c lib/control/node_info.h \
+	lib/control/supervisor.c lib/control/supervisor.h \
+	lib/control/worker_group.c lib/control/worker_group.h
+lib_libcontrol_la_LIBADD = lib/liblaunch.la
 
 # The whole library with its symbols in view, which unit tests need.
 noinst_LTLIBRARIES += lib/libjob.la
 lib_libjob_la_SOURCES = \
-	lib/collective.c lib/failure.c lib/init.c lib/job.h lib/private.h lib/query.c \
-	lib/spawn/spawn.c \
-	lib/boot/boot.h \
-	lib/boot/place.c lib/boot/place.h lib/boot/settings.c \
-	lib/boot/roster.c lib/boot/roster.h \
-	lib/boot/signpost.c lib/boot/signpost.h \
-	lib/boot/tcp.c lib/boot/tcp.h lib/boot/tcp_serve.c \
-	lib/reduce/across.c lib/reduce/across.h lib/reduce/across_copy.c lib/reduce/across_doubling.c \
-	lib/reduce/across_halving.c lib/reduce/across_ring.c lib/reduce/cube.h \
-	lib/reduce/call.c lib/reduce/call.h \
-	lib/reduce/fold.c lib/reduce/fold.h lib/reduce/fold_dispatch.h lib/reduce/fold_vector.c \
-	lib/reduce/simd.h \
-	lib/reduce/net.h \
-	lib/reduce/node.c lib/reduce/node.h lib/reduce/node_memory.c \
-	lib/reduce/reduction.h lib/reduce/reduce_between.c lib/reduce/reduce_within.c \
-	lib/reduce/team.h lib/reduce/team_copy.c lib/reduce/team_reduce.c
-lib_libjob_la_LIBADD = lib/libspawn.la
+	lib/boot/peer_table.c lib/boot/peer_table.h \
+	lib/boot/rank_info.c lib/boot/rank_info.h \
+	lib/boot/rendezvous.h \
+	lib/boot/rendezvous_file.c lib/boot/rendezvous_file.h \
+	lib/boot/settings.c \
+	lib/boot/tcp.c lib/boot/tcp.h \
+	lib/boot/tcp_serve.c \
+	lib/coll/allreduce.c lib/coll/allreduce.h \
+	lib/coll/allreduce_intranode.c \
+	lib/coll/allreduce_multinode.c \
+	lib/coll/allreduce_stages.h \
+	lib/coll/call.c lib/coll/call.h \
+	lib/coll/communicator.h \
+	lib/coll/communicator_copy.c \
+	lib/coll/hypercube.h \
+	lib/coll/internode.c lib/coll/internode.h \
+	lib/coll/internode_copy.c \
+	lib/coll/internode_rabenseifner.c \
+	lib/coll/internode_recursive_doubling.c \
+	lib/coll/internode_ring.c \
+	lib/coll/node.c lib/coll/node.h \
+	lib/coll/node_segment.c \
+	lib/coll/reduce_kernel.c lib/coll/reduce_kernel.h \
+	lib/coll/reduce_kernel_dispatch.h \
+	lib/coll/reduce_kernel_simd.c \
+	lib/coll/simd.h \
+	lib/coll/transport.h \
+	lib/api/collective.c \
+	lib/api/failure.c \
+	lib/api/init.c \
+	lib/api/job.h \
+	lib/api/private.h \
+	lib/api/query.c \
+	lib/api/spawn.c
+lib_libjob_la_LIBADD = lib/libcontrol.la
 
 if WITH_PMIX
 lib_libjob_la_SOURCES += lib/boot/pmix.c
@@ -63,30 +88,30 @@ lib_libjob_la_SOURCES += lib/boot/pmix_absent.c
 endif
 
 if WITH_UCX
-lib_libjob_la_SOURCES += lib/reduce/net.c lib/reduce/ucx.c lib/reduce/ucx.h
+lib_libjob_la_SOURCES += lib/coll/transport.c lib/coll/ucx.c lib/coll/ucx.h
 else
-lib_libjob_la_SOURCES += lib/reduce/net_absent.c
+lib_libjob_la_SOURCES += lib/coll/transport_absent.c
 endif
 
 include_HEADERS = include/distspawn.h
-pkgconfig_DATA = lib/distspawn.pc
-EXTRA_DIST += lib/libdistspawn.map lib/gpu/libdistspawn-nccl.map
+pkgconfig_DATA = lib/api/distspawn.pc
+EXTRA_DIST += lib/api/libdistspawn.map lib/gpu/libdistspawn-nccl.map
 
 lib_LTLIBRARIES += lib/libdistspawn.la
 lib_libdistspawn_la_SOURCES =
 lib_libdistspawn_la_LIBADD = lib/libjob.la
 lib_libdistspawn_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 \
-	-Wl,--version-script=$(srcdir)/lib/libdistspawn.map
-EXTRA_lib_libdistspawn_la_DEPENDENCIES = lib/libdistspawn.map
+	-Wl,--version-script=$(srcdir)/lib/api/libdistspawn.map
+EXTRA_lib_libdistspawn_la_DEPENDENCIES = lib/api/libdistspawn.map
 
 if WITH_NCCL
 include_HEADERS += include/distspawn_nccl.h
 pkgconfig_DATA += lib/gpu/distspawn-nccl.pc
 
 lib_LTLIBRARIES += lib/libdistspawn-nccl.la
-lib_libdistspawn_nccl_la_SOURCES = lib/gpu/census.c lib/gpu/collective.c lib/gpu/comms.c \
-	lib/gpu/group.c lib/gpu/group.h lib/gpu/member.c lib/gpu/probe.c lib/gpu/probe.h \
-	lib/gpu/staging.c lib/gpu/unique_id.c lib/gpu/watchdog.c
+lib_libdistspawn_nccl_la_SOURCES = lib/gpu/check_gpus.c lib/gpu/collective.c lib/gpu/comms.c \
+	lib/gpu/handle.c lib/gpu/handle.h lib/gpu/init.c lib/gpu/member.c \
+	lib/gpu/probe.c lib/gpu/probe.h lib/gpu/staging.c lib/gpu/unique_id.c lib/gpu/watchdog.c
 lib_libdistspawn_nccl_la_LIBADD = lib/libdistspawn.la $(NCCL_LIBS) $(NUMA_LIBS)
 # It is never unloaded, since a watchdog thread may outlive its handle.
 lib_libdistspawn_nccl_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:1 -Wl,-z,nodelete \

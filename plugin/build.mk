@@ -4,19 +4,21 @@ if WITH_SLURM
 plugindir = $(libdir)/slurm
 noinst_LTLIBRARIES += plugin/distspawn.la
 plugin_distspawn_la_SOURCES = \
-	plugin/hooks.c plugin/handover.h \
-	plugin/board.c plugin/board.h \
-	plugin/channel.c plugin/channel.h \
-	plugin/choice.c plugin/choice.h \
-	plugin/client.c plugin/client.h \
-	plugin/command_line.c plugin/command_line.h \
-	plugin/controller.c plugin/controller.h \
-	plugin/leader.c plugin/leader.h plugin/leader_network.c \
-	plugin/master.c plugin/master.h \
+	plugin/hooks.c \
 	plugin/srun.c plugin/srun.h \
-	plugin/stepd.c plugin/stepd.h \
+	plugin/srun_command_line.c plugin/srun_command_line.h \
+	plugin/srun_master.c plugin/srun_master.h \
+	plugin/srun_sbatch.c plugin/srun_sbatch.h \
+	plugin/slurmstepd.c plugin/slurmstepd.h \
 	plugin/task.c plugin/task.h \
-	plugin/task_env.c plugin/task_env.h
+	plugin/task_leader.c plugin/task_leader.h \
+	plugin/task_state.c plugin/task_state.h \
+	plugin/common/channel.c plugin/common/channel.h \
+	plugin/common/master.c plugin/common/master.h \
+	plugin/common/shared_plan.c plugin/common/shared_plan.h \
+	plugin/common/slurmctld.c plugin/common/slurmctld.h \
+	plugin/common/step_env.c plugin/common/step_env.h \
+	plugin/task_leader_network.c plugin/common/srun_vars.h
 plugin_distspawn_la_LIBADD = lib/liblaunch.la
 plugin_distspawn_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete \
 	-rpath $(plugindir) -Wl,--version-script=$(srcdir)/plugin/distspawn.map

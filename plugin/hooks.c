@@ -4,9 +4,9 @@
  */
 #include <slurm/spank.h>
 
-#include "client.h"
+#include "slurmstepd.h"
 #include "srun.h"
-#include "stepd.h"
+#include "srun_sbatch.h"
 #include "task.h"
 
 SPANK_PLUGIN(distspawn, 1)
@@ -18,7 +18,7 @@ static int on_option(int value, const char *argument, int remote)
     (void)value;
     requested = true;
     if (!remote) /* slurmstepd is given only the last argument, so srun sends it all the words */
-        client_add_words(argument);
+        submit_add_words(argument);
     return 0;
 }
 
@@ -36,7 +36,7 @@ int slurm_spank_init(spank_t spank, int count, char **site_words)
     (void)count, (void)site_words;
     spank_option_register(spank, &option);
     if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR)
-        client_start();
+        submit_start();
     return 0;
 }
 
@@ -48,7 +48,7 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **site_words)
     if (!requested || spank_remote(spank))
         return 0;
 
-    const struct options *options = client_settle(count, site_words);
+    const struct options *options = submit_merge_words(count, site_words);
     if (spank_context() == S_CTX_LOCAL)
         srun_prepare(options);
     return 0;
@@ -64,23 +64,23 @@ int slurm_spank_local_user_init(spank_t spank, int count, char **site_words)
 int slurm_spank_user_init(spank_t spank, int count, char **site_words)
 {
     if (requested)
-        stepd_prepare(spank, count, site_words);
+        slurmstepd_prepare(spank, count, site_words);
     return 0;
 }
 
 int slurm_spank_task_init(spank_t spank, int count, char **site_words)
 {
     (void)count, (void)site_words;
-    if (stepd_step())
-        task_start(spank, stepd_step());
+    if (slurmstepd_step())
+        task_start(spank, slurmstepd_step());
     return 0;
 }
 
 int slurm_spank_task_exit(spank_t spank, int count, char **site_words)
 {
     (void)count, (void)site_words;
-    if (stepd_step())
-        stepd_task_exited(spank);
+    if (slurmstepd_step())
+        slurmstepd_task_exited(spank);
     return 0;
 }
 
@@ -88,7 +88,7 @@ int slurm_spank_exit(spank_t spank, int count, char **site_words)
 {
     (void)count, (void)site_words;
     if (spank_remote(spank))
-        stepd_finish();
+        slurmstepd_finish();
     else
         srun_finish();
     return 0;

@@ -9,18 +9,18 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "channel.h"
-#include "choice.h"
-#include "command_line.h"
-#include "handover.h"
+#include "common/channel.h"
+#include "common/srun_vars.h"
+#include "srun_command_line.h"
+#include "srun_master.h"
 
 /* After srun_start, only the thread touches this until it is joined. */
 static struct {
-    struct choice choice;
-    struct lobby *lobby;
+    struct master_choice choice;
+    struct listener *listener;
     pthread_t thread;
     int stop; /* an eventfd, once the thread runs */
-    bool shown[NOTE_KINDS];
+    bool shown[MESSAGE_KINDS];
     bool ending;
     int exit_code;
     double kill_time; /* 0 when no KILL is due */
@@ -30,7 +30,7 @@ static int listen_in_srun_range(void)
 {
     int first, last, fd = -1;
 
-    controller_srun_ports(&first, &last);
+    slurmctld_srun_ports(&first, &last);
     for (int i = 0, size = last - first + 1; fd < 0 && i < size; i++)
         fd = socket_listen(first + (getpid() + i) % size);
     return fd;
@@ -47,19 +47,20 @@ static void set_number(const char *name, int value)
 static void open_channel(void)
 {
     char secret[SECRET_MAX];
-    struct pass pass;
+    struct handshake handshake;
 
     if (secret_create(secret) < 0) {
         fprintf(stderr, "distspawn: %s\n", error_text());
         exit(1);
     }
-    setenv(HANDOVER_SECRET, secret, 1);
-    pass_init(&pass, CHANNEL_PURPOSE, secret);
+    setenv(SRUN_VAR_SECRET, secret, 1);
+    handshake_init(&handshake, CHANNEL_PROTOCOL, secret);
 
     /* With no port to spare, the nodes manage as they would behind a firewall. */
-    int listener = listen_in_srun_range();
-    if (listener >= 0 && lobby_create(&srun.lobby, listener, &pass, sizeof(struct note)) == 0)
-        set_number(HANDOVER_CHANNEL, socket_port(listener));
+    int listen_fd = listen_in_srun_range();
+    if (listen_fd >= 0 &&
+        listener_create(&srun.listener, listen_fd, &handshake, sizeof(struct channel_message)) == 0)
+        set_number(SRUN_VAR_CHANNEL, socket_port(listen_fd));
 }
 
 void srun_count_component(void)
@@ -72,63 +73,63 @@ void srun_prepare(const struct options *options)
     if (srun.choice.options)
         return;
     srun.choice.options = options;
-    unsetenv(HANDOVER_GPUS_PER_TASK);
-    unsetenv(HANDOVER_MASTER);
-    unsetenv(HANDOVER_CHANNEL);
-    setenv(HANDOVER_CPU_BIND, command_line_cpu_bind_origin(), 1);
+    unsetenv(SRUN_VAR_GPUS_PER_TASK);
+    unsetenv(SRUN_VAR_MASTER);
+    unsetenv(SRUN_VAR_CHANNEL);
+    setenv(SRUN_VAR_CPU_BIND, command_line_cpu_bind_origin(), 1);
     open_channel();
 }
 
-static void show(const struct note *note)
+static void show(const struct channel_message *message)
 {
-    if (!srun.shown[note->kind])
-        fprintf(stderr, "distspawn: %s\n", note->text); /* Slurm's log would obey -Q */
-    srun.shown[note->kind] = true;
+    if (!srun.shown[message->kind])
+        fprintf(stderr, "distspawn: %s\n", message->text); /* Slurm's log would obey -Q */
+    srun.shown[message->kind] = true;
 }
 
-static void end_step(const struct note *note)
+static void end_step(const struct channel_message *message)
 {
-    if (note->kind == NOTE_REFUSAL)
-        show(note);
+    if (message->kind == MESSAGE_REFUSAL)
+        show(message);
     if (srun.ending)
         return;
     srun.ending = true;
     /* A rank that dies because the job was cancelled or ran out of time is no cause. */
-    if (!controller_signal_step(srun.choice.id, SIGTERM))
+    if (!slurmctld_signal_step(srun.choice.id, SIGTERM))
         return;
-    show(note);
-    srun.exit_code = note->exit_code;
-    srun.kill_time = clock_now() + controller_kill_wait();
+    show(message);
+    srun.exit_code = message->exit_code;
+    srun.kill_time = clock_now() + slurmctld_kill_wait();
 }
 
-static void answer_note(int fd, struct note *note)
+static void answer_message(int fd, struct channel_message *message)
 {
     char answer[MASTER_TEXT_MAX] = "";
 
-    note->node[HOST_MAX - 1] = note->text[ERROR_MAX - 1] = '\0';
-    if (note->kind == NOTE_ASK_MASTER)
-        text_copy(answer, sizeof answer, choice_answer(&srun.choice, note));
-    else if (note->kind == NOTE_EXIT || note->kind == NOTE_REFUSAL)
-        end_step(note);
-    else if (note->kind > NOTE_REFUSAL && note->kind < NOTE_KINDS)
-        show(note);
+    message->node[HOST_MAX - 1] = message->text[ERROR_MAX - 1] = '\0';
+    if (message->kind == MESSAGE_ASK_MASTER)
+        text_copy(answer, sizeof answer, master_choice_answer(&srun.choice, message));
+    else if (message->kind == MESSAGE_EXIT || message->kind == MESSAGE_REFUSAL)
+        end_step(message);
+    else if (message->kind > MESSAGE_REFUSAL && message->kind < MESSAGE_KINDS)
+        show(message);
     socket_send(fd, answer, sizeof answer, clock_now() + 1);
     close(fd);
 }
 
 static void *serve(void *unused)
 {
-    struct pollfd fds[] = {{srun.stop, POLLIN, 0}, {lobby_fd(srun.lobby), POLLIN, 0}};
-    struct note note;
+    struct pollfd fds[] = {{srun.stop, POLLIN, 0}, {listener_fd(srun.listener), POLLIN, 0}};
+    struct channel_message message;
 
     while (!fds[0].revents) {
         poll(fds, 2, srun.kill_time > 0 ? clock_ms_until(srun.kill_time) : -1);
 
-        int fd = lobby_admit(srun.lobby, &note);
+        int fd = listener_accept(srun.listener, &message);
         if (fd >= 0)
-            answer_note(fd, &note);
+            answer_message(fd, &message);
         if (srun.kill_time > 0 && clock_now() >= srun.kill_time) {
-            controller_signal_step(srun.choice.id, SIGKILL);
+            slurmctld_signal_step(srun.choice.id, SIGKILL);
             srun.kill_time = 0;
         }
     }
@@ -145,8 +146,8 @@ static void start_thread(void)
     pthread_sigmask(SIG_SETMASK, &all, &usual);
     if (srun.stop < 0 || pthread_create(&srun.thread, NULL, serve, NULL) != 0) {
         fd_close(&srun.stop);
-        lobby_destroy(srun.lobby);
-        srun.lobby = NULL;
+        listener_destroy(srun.listener);
+        srun.listener = NULL;
     }
     pthread_sigmask(SIG_SETMASK, &usual, NULL);
 }
@@ -159,20 +160,20 @@ static void hand_over_gpus_per_task(spank_t spank)
 
     if (spank_get_item(spank, S_JOB_ARGV, &command_length, &command) == ESPANK_SUCCESS &&
         command_line_find(value, sizeof value, "--gpus-per-t", command_length))
-        setenv(HANDOVER_GPUS_PER_TASK, value, 1);
+        setenv(SRUN_VAR_GPUS_PER_TASK, value, 1);
 }
 
 void srun_start(spank_t spank)
 {
-    struct choice *choice = &srun.choice;
+    struct master_choice *choice = &srun.choice;
 
     if (!choice->options || choice->options->off || !step_identify(&choice->id, spank))
         return;
-    if (choice_make(choice))
-        setenv(HANDOVER_MASTER, choice->text, 1);
+    if (master_choice_make(choice))
+        setenv(SRUN_VAR_MASTER, choice->text, 1);
     if (choice->components == 1)
         hand_over_gpus_per_task(spank);
-    if (srun.lobby && srun.stop < 0)
+    if (srun.listener && srun.stop < 0)
         start_thread();
 }
 

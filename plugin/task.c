@@ -1,39 +1,16 @@
 #include "task.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/text.h"
-#include "handover.h"
+#include "common/srun_vars.h"
+#include "common/step_env.h"
 #include "launch/bind.h"
 #include "launch/export.h"
 #include "launch/supplied.h"
-#include "leader.h"
-#include "task_env.h"
-
-void task_tell(const struct task *task, enum note_kind kind, const char *format, ...)
-{
-    struct board_notices *notices = task->step->board.notices;
-    struct note note = {.kind = kind, .rank = task->rank, .exit_code = 1};
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(note.text, sizeof note.text, format, arguments);
-    va_end(arguments);
-    if (channel_send(&task->channel, &note, NULL) == 0)
-        return;
-    if (!notices || !(atomic_fetch_or(&notices->shown, 1U << kind) & 1U << kind))
-        dprintf(STDERR_FILENO, "distspawn: %s\n", note.text);
-}
-
-const char *task_variable(const struct task *task, const char *name)
-{
-    const char *value = task->env.get(&task->env, name);
-
-    return value ? value : "";
-}
+#include "task_leader.h"
 
 static int read_number(const struct task *task, const char *name, int *value)
 {
@@ -75,18 +52,18 @@ static int identify(struct task *task)
     return check_pmix_rank(task);
 }
 
-static int declare_holding(const struct task *task)
+static int declare_allocation(const struct task *task)
 {
-    struct holding *holding = &task->step->board.holdings[task->local_id];
-    int rc = bind_current_cpus(&holding->cpus);
+    struct allocation *allocation = &task->step->shared_plan.allocations[task->local_id];
+    int rc = bind_current_cpus(&allocation->cpus);
 
     if (rc == 0)
-        rc = visible_read(&holding->visible, &task->env);
+        rc = visible_read(&allocation->visible, &task->env);
     if (rc < 0)
         return rc;
     if (task->step->visible.count > 0)
-        driver_check_access(&task->step->driver, &holding->access);
-    board_arrive(&task->step->board);
+        driver_check_access(&task->step->driver, &allocation->access);
+    shared_plan_arrive(&task->step->shared_plan);
     return 0;
 }
 
@@ -97,9 +74,10 @@ static int bind_task(const struct task *task, const struct placement *placement)
     if (task->step->options.bind == BIND_STRICT)
         return error_set(EINVAL, "bind=strict: rank %d on %s: %s", task->rank, task->node,
                          error_text());
-    task_tell(task, NOTE_WARN_BINDING,
-              "rank %d on %s is not bound as planned: %s; mem=none or bind=none leaves that alone",
-              task->rank, task->node, error_text());
+    task_report(
+        task, MESSAGE_WARN_BINDING,
+        "rank %d on %s is not bound as planned: %s; mem=none or bind=none leaves that alone",
+        task->rank, task->node, error_text());
     return 0;
 }
 
@@ -112,14 +90,14 @@ static int supply_tasks_per_node(const struct task *task)
 
     if (!counts || strchr(counts, ','))
         return 0; /* even nodes read "2(x4)" */
-    text_format(value, sizeof value, "%d", task->step->board.task_count);
+    text_format(value, sizeof value, "%d", task->step->shared_plan.task_count);
     return supplied_set(env, "SLURM_NTASKS_PER_NODE", value);
 }
 
 static int apply_plan(const struct task *task)
 {
     const struct step *step = task->step;
-    const struct board *board = &step->board;
+    const struct shared_plan *shared_plan = &step->shared_plan;
     char launcher[64];
     struct launch launch = {
         .options = &step->options,
@@ -128,19 +106,19 @@ static int apply_plan(const struct task *task)
         .rank = task->rank,
         .size = task->size,
         .local_id = task->local_id,
-        .local_size = board->task_count,
+        .local_size = shared_plan->task_count,
         .node_rank = task->node_rank,
         .node_count = task->node_count,
-        .master = board->notices->master.host,
-        .secret = task->channel.pass.secret,
-        .ports = board->notices->master.ports,
-        .network = &board->notices->network,
-        .placement = &board->placements[task->local_id],
-        .visible = &board->holdings[task->local_id].visible,
+        .master = shared_plan->header->master.host,
+        .secret = task->channel.handshake.secret,
+        .ports = shared_plan->header->master.ports,
+        .network = &shared_plan->header->network,
+        .placement = &shared_plan->placements[task->local_id],
+        .visible = &shared_plan->allocations[task->local_id].visible,
     };
 
     text_format(launcher, sizeof launcher, "srun:%s", task->name);
-    handover_clear(&task->env);
+    srun_vars_clear(&task->env);
 
     int rc = bind_task(task, launch.placement);
     if (rc == 0)
@@ -152,23 +130,23 @@ static int apply_plan(const struct task *task)
 
 static int start(struct task *task)
 {
-    struct board *board = &task->step->board;
+    struct shared_plan *shared_plan = &task->step->shared_plan;
     int rc = identify(task);
 
     if (rc == 0 && *task->step->error)
         return error_set(EINVAL, "%s: %s", task->node, task->step->error);
     if (rc == 0)
-        rc = declare_holding(task);
+        rc = declare_allocation(task);
     if (rc == 0 && task->local_id == 0)
         rc = leader_prepare_node(task);
     if (rc < 0)
         return rc;
-    return board_await_plan(board) ? apply_plan(task) : -ECANCELED;
+    return shared_plan_await_plan(shared_plan) ? apply_plan(task) : -ECANCELED;
 }
 
 void task_start(spank_t spank, struct step *step)
 {
-    struct task task = {.spank = spank, .step = step, .env = task_env(spank)};
+    struct task task = {.spank = spank, .step = step, .env = step_env(spank)};
 
     channel_find(&task.channel, &task.env);
 
@@ -176,6 +154,6 @@ void task_start(spank_t spank, struct step *step)
     if (rc == 0)
         return;
     if (rc != -ECANCELED) /* otherwise another task's failure is the cause */
-        task_tell(&task, NOTE_REFUSAL, "%s", error_text());
+        task_report(&task, MESSAGE_REFUSAL, "%s", error_text());
     _exit(1); /* as Slurm would for a required plugin */
 }

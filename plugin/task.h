@@ -1,24 +1,7 @@
 /* The plugin inside a task, after Slurm has forked and bound it and dropped to the user. */
 #pragma once
 
-#include "stepd.h"
-
-struct task {
-    spank_t spank;
-    struct step *step;
-    struct env env;
-    struct channel channel;
-    char node[HOST_MAX];
-    char name[32]; /* JOB.STEP, with the id that the user knows for a heterogeneous job */
-    int rank, size, local_id, node_rank, node_count;
-};
+#include "slurmstepd.h"
 
 /* Does not return if the task must not run. */
 void task_start(spank_t spank, struct step *step);
-
-/* Shows a message once for the step, or where srun cannot be reached, once for the node. */
-void task_tell(const struct task *task, enum note_kind kind, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-
-/* "" if it is unset. */
-const char *task_variable(const struct task *task, const char *name);

@@ -41,7 +41,7 @@ tests_programs_spawner_LDFLAGS = $(uninstalled)
 
 check_PROGRAMS += tests/programs/properties_sanitized
 tests_programs_properties_sanitized_SOURCES = tests/programs/properties.c \
-	$(lib_libjob_la_SOURCES) $(lib_libspawn_la_SOURCES) $(lib_liblaunch_la_SOURCES)
+	$(lib_libjob_la_SOURCES) $(lib_libcontrol_la_SOURCES) $(lib_liblaunch_la_SOURCES)
 tests_programs_properties_sanitized_CFLAGS = -std=gnu11 -fsanitize=address,undefined \
 	-fno-sanitize-recover=all
 tests_programs_properties_sanitized_LDADD = $(HWLOC_LIBS) $(NUMA_LIBS) $(PMIX_LIBS) -lm
@@ -81,11 +81,11 @@ tests_gpu_gpu_double_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 endif
 
 if WITH_CMOCKA
-check_PROGRAMS += tests/unit/alone tests/unit/options tests/unit/place tests/unit/shares
+check_PROGRAMS += tests/unit/alone tests/unit/options tests/unit/rank_info tests/unit/shares
 tests_unit_alone_SOURCES = tests/unit/alone.c tests/unit/unit.h
 tests_unit_alone_LDADD = lib/libjob.la $(CMOCKA_LIBS)
 tests_unit_options_LDADD = lib/liblaunch.la $(CMOCKA_LIBS)
-tests_unit_place_LDADD = lib/libjob.la $(CMOCKA_LIBS)
+tests_unit_rank_info_LDADD = lib/libjob.la $(CMOCKA_LIBS)
 tests_unit_shares_LDADD = lib/liblaunch.la $(CMOCKA_LIBS)
 endif
 

@@ -1,5 +1,5 @@
 /* Slurm's PMIx has no publish and lookup, so everything goes by put, commit, fence and get. */
-#include "boot/boot.h"
+#include "boot/rendezvous.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -34,7 +34,7 @@ static void avoid_shared_store(void)
         setenv("PMIX_GDS_MODULE", "hash", 1);
 }
 
-static int session_open(struct session *session, const struct place *place)
+static int session_open(struct session *session, const struct rank_info *rank_info)
 {
     static atomic_uint sessions; /* a key can be put only once */
 
@@ -43,7 +43,7 @@ static int session_open(struct session *session, const struct place *place)
     pmix_status_t status = PMIx_Init(&session->self, NULL, 0);
 
     text_format(session->key, sizeof session->key, "distspawn.1.%u", sessions++);
-    session->timeout = place->settings.timeout;
+    session->timeout = rank_info->settings.timeout;
     if (status == PMIX_SUCCESS)
         return 0;
     /* PMIx counts itself initialized even now, but 4.2 crashes if it is finalized. */
@@ -130,16 +130,16 @@ static int fence_all(const struct session *session)
     return 0;
 }
 
-static int check_against_slurm(const struct place *place, int rank, int size)
+static int check_against_slurm(const struct rank_info *rank_info, int rank, int size)
 {
     /* Under mpirun, Slurm's tasks are its daemons, and only a world of one in each is wrong. */
-    if (place->slurm_pmix ? rank == place->rank && size == place->size
-                          : size > 1 || place->size == 1)
+    if (rank_info->slurm_pmix ? rank == rank_info->rank && size == rank_info->size
+                              : size > 1 || rank_info->size == 1)
         return 0;
     return error_set(EINVAL,
                      "PMIx makes this rank %d of %d, but it is Slurm's task %d of %d; use srun "
                      "--mpi=pmix, with the PMIx library that Slurm was built for",
-                     rank, size, place->rank, place->size);
+                     rank, size, rank_info->rank, rank_info->size);
 }
 
 static int compare_ranks(const void *a, const void *b)
@@ -147,18 +147,19 @@ static int compare_ranks(const void *a, const void *b)
     return *(const int32_t *)a - *(const int32_t *)b;
 }
 
-static int read_neighbours(struct card *card, char *list, int size)
+static int read_neighbours(struct peer_info *peer_info, char *list, int size)
 {
     for (char *item; (item = strsep(&list, ","));) {
-        if (card->head.rank_count == CARD_RANKS_MAX ||
-            !text_to_int(item, 0, size - 1, &card->ranks[card->head.rank_count++]))
+        if (peer_info->head.rank_count == PEER_RANKS_MAX ||
+            !text_to_int(item, 0, size - 1, &peer_info->ranks[peer_info->head.rank_count++]))
             return error_set(EINVAL, "PMIx's list of this node's ranks is too long or garbled");
     }
-    qsort(card->ranks, card->head.rank_count, sizeof *card->ranks, compare_ranks);
+    qsort(peer_info->ranks, peer_info->head.rank_count, sizeof *peer_info->ranks, compare_ranks);
     return 0;
 }
 
-static int read_place(const struct session *session, struct place *place, struct card *card)
+static int read_rank_info(const struct session *session, struct rank_info *rank_info,
+                          struct peer_info *peer_info)
 {
     pmix_value_t *size = get(session, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32);
     pmix_value_t *peers = get(session, PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, PMIX_STRING);
@@ -166,91 +167,94 @@ static int read_place(const struct session *session, struct place *place, struct
 
     if (!size || !peers || size->data.uint32 > RANKS_MAX)
         rc = error_set(EINVAL, "PMIx does not tell the job's size and this node's ranks");
-    else if ((rc = check_against_slurm(place, rank, (int)size->data.uint32)) == 0)
-        rc = read_neighbours(card, peers->data.string, place->size = (int)size->data.uint32);
+    else if ((rc = check_against_slurm(rank_info, rank, (int)size->data.uint32)) == 0)
+        rc = read_neighbours(peer_info, peers->data.string,
+                             rank_info->size = (int)size->data.uint32);
     value_free(size);
     value_free(peers);
 
-    place->rank = rank;
-    place->local_id = card_find(card, rank);
-    place->local_size = card->head.rank_count;
-    if (!place->slurm_pmix)
-        place->node_index = -1;
-    if (rc == 0 && place->local_id < 0)
+    rank_info->rank = rank;
+    rank_info->local_id = peer_info_find(peer_info, rank);
+    rank_info->local_size = peer_info->head.rank_count;
+    if (!rank_info->slurm_pmix)
+        rank_info->node_index = -1;
+    if (rc == 0 && rank_info->local_id < 0)
         return error_set(EINVAL, "PMIx leaves rank %d out of its own node", rank);
     return rc;
 }
 
-static int put_card(const struct session *session, const struct card *card)
+static int put_peer_info(const struct session *session, const struct peer_info *peer_info)
 {
-    char *bytes = malloc(card_size(&card->head));
+    char *bytes = malloc(peer_info_size(&peer_info->head));
 
     if (!bytes)
         return error_no_memory();
-    card_write(bytes, card);
+    peer_info_write(bytes, peer_info);
 
-    int rc = put(session, bytes, card_size(&card->head));
+    int rc = put(session, bytes, peer_info_size(&peer_info->head));
     free(bytes);
     return rc;
 }
 
-static int get_card(const struct session *session, struct roster *roster, int leader, int size)
+static int get_peer_info(const struct session *session, struct peer_table *peer_table, int leader,
+                         int size)
 {
     pmix_value_t *value = get(session, leader, session->key, PMIX_BYTE_OBJECT);
 
     if (!value) /* a fence can succeed after a rank has died */
         return error_set(ECONNRESET, "rank %d died before the PMIx exchange", leader);
 
-    int rc = roster_read(roster, value->data.bo.bytes, value->data.bo.size, size);
+    int rc = peer_table_read(peer_table, value->data.bo.bytes, value->data.bo.size, size);
     value_free(value);
     return rc;
 }
 
 /* The lowest rank that is on no card yet leads a node, so there is one get for each node. */
-static int get_all_cards(const struct session *session, struct roster *roster, int size)
+static int get_all_peer_info(const struct session *session, struct peer_table *peer_table, int size)
 {
     bool *known = calloc(size, sizeof *known);
     int rc = known ? 0 : error_no_memory();
 
     for (int rank = 0; rc == 0 && rank < size; rank++) {
-        if (known[rank] || (rc = get_card(session, roster, rank, size)) < 0)
+        if (known[rank] || (rc = get_peer_info(session, peer_table, rank, size)) < 0)
             continue;
 
-        const struct card *card = &roster->cards[roster->count - 1];
-        for (int i = 0; i < card->head.rank_count; i++)
-            known[card->ranks[i]] = true;
+        const struct peer_info *peer_info = &peer_table->entries[peer_table->count - 1];
+        for (int i = 0; i < peer_info->head.rank_count; i++)
+            known[peer_info->ranks[i]] = true;
     }
     free(known);
     return rc;
 }
 
-static int exchange(const struct session *session, struct roster *roster, struct place *place,
-                    card_maker *make, void *context)
+static int exchange(const struct session *session, struct peer_table *peer_table,
+                    struct rank_info *rank_info, peer_info_maker *make, void *context)
 {
-    int32_t ranks[CARD_RANKS_MAX];
-    struct card card = {.ranks = ranks};
-    int rc = read_place(session, place, &card);
+    int32_t ranks[PEER_RANKS_MAX];
+    struct peer_info peer_info = {.ranks = ranks};
+    int rc = read_rank_info(session, rank_info, &peer_info);
 
-    if (rc < 0 || place->size == 1)
+    if (rc < 0 || rank_info->size == 1)
         return rc;
-    if (place->local_id == 0) {
-        make(&card, place, context);
-        rc = put_card(session, &card);
+    if (rank_info->local_id == 0) {
+        make(&peer_info, rank_info, context);
+        rc = put_peer_info(session, &peer_info);
     }
     if (rc < 0 || (rc = fence_all(session)) < 0)
         return rc;
-    return place->local_id == 0 ? get_all_cards(session, roster, place->size)
-                                : get_card(session, roster, ranks[0], place->size);
+    return rank_info->local_id == 0 ? get_all_peer_info(session, peer_table, rank_info->size)
+                                    : get_peer_info(session, peer_table, ranks[0], rank_info->size);
 }
 
-int pmix_exchange(struct roster *roster, struct place *place, card_maker *make, void *context)
+int pmix_exchange(struct peer_table *peer_table, struct rank_info *rank_info, peer_info_maker *make,
+                  void *context)
 {
     struct session session;
-    int rc = session_open(&session, place);
+    int rc = session_open(&session, rank_info);
 
     if (rc < 0)
         return rc;
-    rc = exchange(&session, roster, place, make, context);
+    rc = exchange(&session, peer_table, rank_info, make, context);
     PMIx_Finalize(NULL, 0);
     return rc;
 }
@@ -266,18 +270,18 @@ static int get_shared(const struct session *session, void *bytes, size_t size)
     return whole ? 0 : error_set(ECONNRESET, "rank 0 died before the PMIx exchange");
 }
 
-int pmix_share(const struct place *place, void *bytes, size_t size)
+int pmix_share(const struct rank_info *rank_info, void *bytes, size_t size)
 {
     struct session session;
-    int rc = session_open(&session, place);
+    int rc = session_open(&session, rank_info);
 
     if (rc < 0)
         return rc;
-    if (place->rank == 0)
+    if (rank_info->rank == 0)
         rc = put(&session, bytes, size);
     if (rc == 0)
         rc = fence_all(&session);
-    if (rc == 0 && place->rank != 0)
+    if (rc == 0 && rank_info->rank != 0)
         rc = get_shared(&session, bytes, size);
     PMIx_Finalize(NULL, 0);
     return rc;

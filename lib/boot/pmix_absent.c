@@ -1,5 +1,5 @@
 /* In place of pmix.c, under --without-pmix. */
-#include "boot/boot.h"
+#include "boot/rendezvous.h"
 
 #include <errno.h>
 
@@ -11,14 +11,15 @@ static int refuse(void)
                               "--distspawn, or build it again with libpmix-dev installed");
 }
 
-int pmix_exchange(struct roster *roster, struct place *place, card_maker *make, void *context)
+int pmix_exchange(struct peer_table *peer_table, struct rank_info *rank_info, peer_info_maker *make,
+                  void *context)
 {
-    (void)roster, (void)place, (void)make, (void)context;
+    (void)peer_table, (void)rank_info, (void)make, (void)context;
     return refuse();
 }
 
-int pmix_share(const struct place *place, void *bytes, size_t size)
+int pmix_share(const struct rank_info *rank_info, void *bytes, size_t size)
 {
-    (void)place, (void)bytes, (void)size;
+    (void)rank_info, (void)bytes, (void)size;
     return refuse();
 }

@@ -1,4 +1,4 @@
-#include "boot/place.h"
+#include "boot/rank_info.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -31,14 +31,14 @@ static int set_timeout(struct settings *settings, const char *value)
 static int set_rendezvous(struct settings *settings, const char *value)
 {
     if (strcasecmp(value, "pmix") == 0) {
-        settings->rendezvous = MEET_PMIX;
+        settings->rendezvous = RENDEZVOUS_PMIX;
         return 0;
     }
     if (strncasecmp(value, "tcp://", 6) == 0) {
-        settings->rendezvous = MEET_TCP;
+        settings->rendezvous = RENDEZVOUS_TCP;
         return endpoint_parse(&settings->endpoint, value + 6);
     }
-    settings->rendezvous = MEET_FILE;
+    settings->rendezvous = RENDEZVOUS_FILE;
     if (strncasecmp(value, "file://", 7) == 0 && value[7] &&
         text_copy(settings->path, sizeof settings->path, value + 7))
         return 0;

@@ -10,20 +10,20 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/text.h"
-#include "boot/signpost.h"
+#include "boot/rendezvous_file.h"
 
 #define GRACE_SECONDS 2 /* for rank 0's verdict to arrive */
 #define REJECTIONS_MAX 8
 
 /* Launchers that share a machine, as in a trial of --nnodes, still make separate nodes. */
-static void identify_host(struct hello *hello, const struct place *place)
+static void identify_host(struct hello *hello, const struct rank_info *rank_info)
 {
     struct stat network = {0};
     char boot_id[40];
 
     text_read_file(boot_id, sizeof boot_id, "/proc/sys/kernel/random/boot_id");
     stat("/proc/self/ns/net", &network);
-    text_format(hello->host, sizeof hello->host, "%d %s %ju %s", place->node_index, boot_id,
+    text_format(hello->host, sizeof hello->host, "%d %s %ju %s", rank_info->node_index, boot_id,
                 (uintmax_t)network.st_ino, *boot_id ? "" : hello->head.name);
 }
 
@@ -34,19 +34,19 @@ struct attempt {
 };
 
 /* Returns a socket on which rank 0 has acknowledged us. -EACCES means that it hung up instead. */
-static int knock(const struct attempt *attempt, const char *host, int port, const char *secret,
-                 double seconds)
+static int request_segment(const struct attempt *attempt, const char *host, int port,
+                           const char *secret, double seconds)
 {
     double deadline = MIN(attempt->deadline, clock_now() + seconds);
     struct hello hello = *attempt->hello;
-    struct pass pass;
-    int rc = pass_init(&pass, TCP_PURPOSE, secret);
+    struct handshake handshake;
+    int rc = handshake_init(&handshake, TCP_PROTOCOL, secret);
     int fd = rc < 0 ? rc : socket_connect(host, port, deadline);
 
     if (fd < 0)
         return fd;
-    hello.patience_ms = (int32_t)MIN((attempt->deadline - clock_now()) * 1000, INT32_MAX);
-    rc = pass_present(fd, &pass, &hello, sizeof hello, deadline);
+    hello.timeout_ms = (int32_t)MIN((attempt->deadline - clock_now()) * 1000, INT32_MAX);
+    rc = handshake_send(fd, &handshake, &hello, sizeof hello, deadline);
     if (rc == 0)
         rc = socket_send(fd, attempt->address, hello.head.address_size, deadline);
     if (rc == 0)
@@ -63,29 +63,30 @@ static int knock(const struct attempt *attempt, const char *host, int port, cons
 }
 
 /* A stale file leads nowhere, so it is read again until rank 0 has replaced it. */
-static int follow_signpost(const struct attempt *attempt, const char *path)
+static int follow_rendezvous_file(const struct attempt *attempt, const char *path)
 {
-    struct signpost signpost;
-    int rc = signpost_read(&signpost, path), fd = -EHOSTUNREACH;
+    struct rendezvous_file rendezvous_file;
+    int rc = rendezvous_file_read(&rendezvous_file, path), fd = -EHOSTUNREACH;
 
     if (rc < 0)
         return rc;
-    for (int i = 0; fd < 0 && i < signpost.host_count; i++)
-        fd = knock(attempt, signpost.hosts[i], signpost.port, signpost.secret, 5);
+    for (int i = 0; fd < 0 && i < rendezvous_file.host_count; i++)
+        fd = request_segment(attempt, rendezvous_file.hosts[i], rendezvous_file.port,
+                             rendezvous_file.secret, 5);
     return fd;
 }
 
-static int reach_rank_zero(const struct attempt *attempt, const struct place *place)
+static int reach_rank_zero(const struct attempt *attempt, const struct rank_info *rank_info)
 {
-    const struct settings *settings = &place->settings;
+    const struct settings *settings = &rank_info->settings;
     const struct endpoint *master = &settings->endpoint;
-    bool by_file = settings->rendezvous == MEET_FILE;
+    bool by_file = settings->rendezvous == RENDEZVOUS_FILE;
     double pause = 0.001;
 
     for (int rejections = 0;;) {
-        int fd = by_file
-                     ? follow_signpost(attempt, settings->path)
-                     : knock(attempt, master->host, master->port, place->secret, settings->timeout);
+        int fd = by_file ? follow_rendezvous_file(attempt, settings->path)
+                         : request_segment(attempt, master->host, master->port, rank_info->secret,
+                                           settings->timeout);
 
         if (fd >= 0)
             return fd;
@@ -101,7 +102,7 @@ static int reach_rank_zero(const struct attempt *attempt, const struct place *pl
     }
 }
 
-static int await_reply(struct roster *roster, int fd, int world_size, double deadline)
+static int await_reply(struct peer_table *peer_table, int fd, int world_size, double deadline)
 {
     struct reply reply;
     char *body = NULL;
@@ -114,7 +115,7 @@ static int await_reply(struct roster *roster, int fd, int world_size, double dea
     if (rc == 0 && reply.status < 0)
         rc = error_set(reply.status > -4096 ? -reply.status : EPROTO, "%s", body);
     else if (rc == 0)
-        rc = roster_read(roster, body, reply.size, world_size);
+        rc = peer_table_read(peer_table, body, reply.size, world_size);
     else
         rc = error_set(rc == -ETIMEDOUT ? ETIMEDOUT : ECONNRESET, "rank 0 %s at the rendezvous",
                        rc == -ETIMEDOUT ? "stalled" : "died");
@@ -122,50 +123,52 @@ static int await_reply(struct roster *roster, int fd, int world_size, double dea
     return rc;
 }
 
-static int serve(struct roster *roster, const struct place *place, const struct hello *hello,
-                 const char *address)
+static int serve(struct peer_table *peer_table, const struct rank_info *rank_info,
+                 const struct hello *hello, const char *address)
 {
-    const struct settings *settings = &place->settings;
-    bool by_file = settings->rendezvous == MEET_FILE;
-    int listener = socket_listen(by_file ? 0 : settings->endpoint.port);
+    const struct settings *settings = &rank_info->settings;
+    bool by_file = settings->rendezvous == RENDEZVOUS_FILE;
+    int listen_fd = socket_listen(by_file ? 0 : settings->endpoint.port);
     char secret[SECRET_MAX];
-    struct pass pass;
+    struct handshake handshake;
 
-    if (listener < 0)
-        return error_set(-listener, "%s; set DISTSPAWN_PORT to a free one", error_text());
+    if (listen_fd < 0)
+        return error_set(-listen_fd, "%s; set DISTSPAWN_PORT to a free one", error_text());
 
-    int rc = by_file ? signpost_write(settings->path, socket_port(listener), secret) : 0;
+    int rc = by_file ? rendezvous_file_write(settings->path, socket_port(listen_fd), secret) : 0;
     if (rc == 0)
-        rc = pass_init(&pass, TCP_PURPOSE, by_file ? secret : place->secret);
+        rc = handshake_init(&handshake, TCP_PROTOCOL, by_file ? secret : rank_info->secret);
     if (rc < 0) {
-        close(listener);
+        close(listen_fd);
         return rc;
     }
-    rc = tcp_serve(roster, listener, &pass, hello, address, settings->timeout);
+    rc = tcp_serve(peer_table, listen_fd, &handshake, hello, address, settings->timeout);
     if (by_file)
-        signpost_remove(settings->path, secret);
+        rendezvous_file_remove(settings->path, secret);
     return rc;
 }
 
-int tcp_exchange(struct roster *roster, const struct place *place, card_maker *make, void *context)
+int tcp_exchange(struct peer_table *peer_table, const struct rank_info *rank_info,
+                 peer_info_maker *make, void *context)
 {
-    struct hello hello = {.rank = place->rank, .size = place->size, .local_id = place->local_id};
-    struct card card = {0};
+    struct hello hello = {
+        .rank = rank_info->rank, .size = rank_info->size, .local_id = rank_info->local_id};
+    struct peer_info peer_info = {0};
 
-    if (place->local_id == 0)
-        make(&card, place, context);
-    hello.head = card.head;
+    if (rank_info->local_id == 0)
+        make(&peer_info, rank_info, context);
+    hello.head = peer_info.head;
     gethostname(hello.head.name, sizeof hello.head.name - 1);
-    identify_host(&hello, place);
-    if (place->rank == 0)
-        return serve(roster, place, &hello, card.address);
+    identify_host(&hello, rank_info);
+    if (rank_info->rank == 0)
+        return serve(peer_table, rank_info, &hello, peer_info.address);
 
-    struct attempt attempt = {&hello, card.address, clock_now() + place->settings.timeout};
-    int fd = reach_rank_zero(&attempt, place);
+    struct attempt attempt = {&hello, peer_info.address, clock_now() + rank_info->settings.timeout};
+    int fd = reach_rank_zero(&attempt, rank_info);
     if (fd < 0)
         return fd;
 
-    int rc = await_reply(roster, fd, place->size, attempt.deadline + GRACE_SECONDS);
+    int rc = await_reply(peer_table, fd, rank_info->size, attempt.deadline + GRACE_SECONDS);
     close(fd);
     return rc;
 }

@@ -4,17 +4,17 @@
  */
 #pragma once
 
-#include "base/lobby.h"
-#include "boot/boot.h"
+#include "boot/rendezvous.h"
+#include "net/listener.h"
 
-#define TCP_PURPOSE "distspawn ranks 1"
+#define TCP_PROTOCOL "distspawn ranks 1"
 #define TCP_BODY_MAX (1 << 28)
 
 struct hello {
     int32_t rank, size, local_id;
-    int32_t patience_ms; /* rank 0 gives up in time to tell this rank who is missing */
-    char host[160];      /* alike for the ranks of one node */
-    struct card_head head;
+    int32_t timeout_ms; /* rank 0 gives up in time to tell this rank who is missing */
+    char host[160];     /* alike for the ranks of one node */
+    struct peer_header head;
 };
 
 struct reply {
@@ -23,5 +23,5 @@ struct reply {
 };
 
 /* Rank 0's side. It takes over the listener. */
-int tcp_serve(struct roster *roster, int listener, const struct pass *pass, const struct hello *own,
-              const char *address, double timeout);
+int tcp_serve(struct peer_table *peer_table, int listen_fd, const struct handshake *handshake,
+              const struct hello *own, const char *address, double timeout);

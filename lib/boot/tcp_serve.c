@@ -19,7 +19,7 @@ struct guest {
     bool present;
     struct hello hello;
     char *address;
-    size_t card_offset, card_size; /* of its node's, in the body */
+    size_t peer_info_offset, peer_info_size; /* of its node's, in the body */
 };
 
 struct server {
@@ -27,7 +27,7 @@ struct server {
     double timeout, deadline;
     struct guest *guests;
     struct pollfd *fds; /* by rank, with the lobby in place of rank 0 */
-    struct lobby *lobby;
+    struct listener *listener;
     char *body;
     size_t body_size;
 };
@@ -58,7 +58,7 @@ static int admit(struct server *server, int fd, struct hello *hello)
 {
     double deadline = MIN(server->deadline, clock_now() + TRANSFER_SECONDS);
     size_t size = (uint32_t)hello->head.address_size;
-    char *address = size <= CARD_ADDRESS_MAX ? malloc(size + 1) : NULL;
+    char *address = size <= PEER_ADDRESS_MAX ? malloc(size + 1) : NULL;
     int rc = 0;
 
     hello->host[sizeof hello->host - 1] = hello->head.name[sizeof hello->head.name - 1] = '\0';
@@ -68,7 +68,7 @@ static int admit(struct server *server, int fd, struct hello *hello)
         server->guests[hello->rank] = (struct guest){.present = true, *hello, address};
         server->fds[hello->rank] = (struct pollfd){fd, POLLIN, 0};
         server->present++;
-        server->deadline = MIN(server->deadline, clock_now() + hello->patience_ms / 1000.0);
+        server->deadline = MIN(server->deadline, clock_now() + hello->timeout_ms / 1000.0);
         return 0;
     }
     if (rc < 0)
@@ -105,7 +105,7 @@ static int gather(struct server *server)
                                  server->guests[rank].hello.head.name);
 
         int fd, rc = 0;
-        while (rc == 0 && (fd = lobby_admit(server->lobby, &hello)) != -EAGAIN)
+        while (rc == 0 && (fd = listener_accept(server->listener, &hello)) != -EAGAIN)
             rc = fd < 0 ? fd : admit(server, fd, &hello);
         if (rc < 0)
             return rc;
@@ -123,10 +123,10 @@ static int compare_guests(const void *a, const void *b, void *guests)
 }
 
 /* Makes a card of the ranks that start the sorted list and share a host. Returns how many do. */
-static int add_card(struct server *server, int32_t *ranks, int left)
+static int add_peer_info(struct server *server, int32_t *ranks, int left)
 {
     const struct guest *leader = &server->guests[ranks[0]];
-    struct card card = {leader->hello.head, ranks, leader->address};
+    struct peer_info peer_info = {leader->hello.head, ranks, leader->address};
     int count = 0;
 
     for (; count < left; count++) {
@@ -140,22 +140,22 @@ static int add_card(struct server *server, int32_t *ranks, int left)
                              "must count from 0",
                              hello->rank, hello->head.name, hello->local_id, count);
     }
-    card.head.rank_count = count;
+    peer_info.head.rank_count = count;
     for (int i = 0; i < count; i++) {
-        server->guests[ranks[i]].card_offset = server->body_size;
-        server->guests[ranks[i]].card_size = card_size(&card.head);
+        server->guests[ranks[i]].peer_info_offset = server->body_size;
+        server->guests[ranks[i]].peer_info_size = peer_info_size(&peer_info.head);
     }
 
-    char *body = realloc(server->body, server->body_size + card_size(&card.head));
+    char *body = realloc(server->body, server->body_size + peer_info_size(&peer_info.head));
     if (!body)
         return error_no_memory();
-    card_write(body + server->body_size, &card);
+    peer_info_write(body + server->body_size, &peer_info);
     server->body = body;
-    server->body_size += card_size(&card.head);
+    server->body_size += peer_info_size(&peer_info.head);
     return count;
 }
 
-static int make_cards(struct server *server)
+static int make_peer_table(struct server *server)
 {
     int32_t *ranks = calloc(server->size, sizeof *ranks);
     int rc = 0;
@@ -166,22 +166,22 @@ static int make_cards(struct server *server)
         ranks[rank] = rank;
     qsort_r(ranks, server->size, sizeof *ranks, compare_guests, server->guests);
     for (int done = 0; rc >= 0 && done < server->size; done += rc)
-        rc = add_card(server, ranks + done, server->size - done);
+        rc = add_peer_info(server, ranks + done, server->size - done);
     free(ranks);
     return MIN(rc, 0);
 }
 
 /* Leaders get every card, and other ranks their own. */
-static const char *cards_for(const struct server *server, int rank, size_t *size)
+static const char *entries_for(const struct server *server, int rank, size_t *size)
 {
     const struct guest *guest = &server->guests[rank];
     bool leads = guest->hello.local_id == 0;
 
-    *size = leads ? server->body_size : guest->card_size;
-    return server->body + (leads ? 0 : guest->card_offset);
+    *size = leads ? server->body_size : guest->peer_info_size;
+    return server->body + (leads ? 0 : guest->peer_info_offset);
 }
 
-static int conclude(struct server *server, int rc, struct roster *roster)
+static int conclude(struct server *server, int rc, struct peer_table *peer_table)
 {
     size_t size;
 
@@ -190,7 +190,7 @@ static int conclude(struct server *server, int rc, struct roster *roster)
             continue;
         size = strlen(error_text());
 
-        const char *body = rc < 0 ? error_text() : cards_for(server, rank, &size);
+        const char *body = rc < 0 ? error_text() : entries_for(server, rank, &size);
         send_reply(server->fds[rank].fd, rc, body, size);
         close(server->fds[rank].fd);
         free(server->guests[rank].address);
@@ -198,15 +198,15 @@ static int conclude(struct server *server, int rc, struct roster *roster)
     if (rc < 0)
         return rc;
 
-    const char *cards = cards_for(server, 0, &size);
-    return roster_read(roster, cards, size, server->size);
+    const char *entries = entries_for(server, 0, &size);
+    return peer_table_read(peer_table, entries, size, server->size);
 }
 
-int tcp_serve(struct roster *roster, int listener, const struct pass *pass, const struct hello *own,
-              const char *address, double timeout)
+int tcp_serve(struct peer_table *peer_table, int listen_fd, const struct handshake *handshake,
+              const struct hello *own, const char *address, double timeout)
 {
     struct server server = {own->size, 1, timeout, .deadline = clock_now() + timeout};
-    int rc = lobby_create(&server.lobby, listener, pass, sizeof *own);
+    int rc = listener_create(&server.listener, listen_fd, handshake, sizeof *own);
 
     if (rc < 0)
         return rc;
@@ -215,13 +215,13 @@ int tcp_serve(struct roster *roster, int listener, const struct pass *pass, cons
     if (server.guests && server.fds) {
         server.guests[0] = (struct guest){.present = true, *own, (char *)address};
         for (int rank = 0; rank < server.size; rank++)
-            server.fds[rank] = (struct pollfd){rank ? -1 : lobby_fd(server.lobby), POLLIN, 0};
+            server.fds[rank] = (struct pollfd){rank ? -1 : listener_fd(server.listener), POLLIN, 0};
         rc = gather(&server);
         /* Before anyone is answered, who might otherwise come back for its next handle too soon. */
-        lobby_destroy(server.lobby);
-        rc = conclude(&server, rc < 0 ? rc : make_cards(&server), roster);
+        listener_destroy(server.listener);
+        rc = conclude(&server, rc < 0 ? rc : make_peer_table(&server), peer_table);
     } else {
-        lobby_destroy(server.lobby);
+        listener_destroy(server.listener);
         rc = error_no_memory();
     }
     free(server.body);

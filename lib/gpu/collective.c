@@ -1,5 +1,5 @@
 /* The collectives on GPU memory: they check the arguments, and queue the work on a path. */
-#include "gpu/group.h"
+#include "gpu/handle.h"
 
 #include <errno.h>
 #include <stdint.h>

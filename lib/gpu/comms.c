@@ -7,7 +7,7 @@
  * The two share their resources, and with them NCCL's abort flag. So aborting the parent ends the
  * child's kernels and blocked calls, and does not free the child under a thread that is using it.
  */
-#include "gpu/group.h"
+#include "gpu/handle.h"
 
 #include <errno.h>
 #include <stdint.h>
@@ -95,7 +95,7 @@ static int get_state(const distspawn_nccl_t *group, const struct member *member,
 int comms_is_busy(const distspawn_nccl_t *group, int index, const void *context)
 {
     const struct member *member = &group->members[index];
-    int rc = watchdog_check(group);
+    int rc = group_check_failure(group);
 
     (void)context;
     return rc < 0 ? rc : get_state(group, member, member->comm, "go on with NCCL");
@@ -136,7 +136,7 @@ static int call_parents(distspawn_nccl_t *group, parent_call *call, const char *
     ncclResult_t result = ncclGroupEnd();
     if (rc < 0 || (rc = member_nccl(group, group->members, doing, result)) < 0)
         return rc;
-    while ((rc = count_busy_parents(group, doing)) > 0 && (rc = watchdog_check(group)) == 0)
+    while ((rc = count_busy_parents(group, doing)) > 0 && (rc = group_check_failure(group)) == 0)
         clock_sleep(POLL_SECONDS);
     return rc;
 }

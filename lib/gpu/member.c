@@ -1,5 +1,5 @@
 /* Errors and waits of a task's GPUs. */
-#include "gpu/group.h"
+#include "gpu/handle.h"
 
 #include <errno.h>
 #include <sched.h>

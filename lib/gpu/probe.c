@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "gpu/group.h"
+#include "gpu/handle.h"
 
 _Static_assert((int)PROBE_NCCL == DISTSPAWN_VIA_NCCL && (int)PROBE_STAGED == DISTSPAWN_VIA_HOST,
                "alike");

@@ -2,7 +2,7 @@
  * The host-staged all-reduce, after High-Flyer's HFReduce. While the CPUs sum one chunk, the GPUs'
  * copy engines bring the next one down and take the previous one back up.
  */
-#include "gpu/group.h"
+#include "gpu/handle.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -13,7 +13,7 @@
 
 #include "base/idset.h"
 #include "base/macros.h"
-#include "reduce/fold.h"
+#include "coll/reduce_kernel.h"
 
 #define CHUNK_BYTES (2 * MIB)
 #define STAGING_BYTES (STAGING_SLOTS * CHUNK_BYTES)

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "private.h"
+#include "api/private.h"
 
 int distspawn_nccl_unique_id(distspawn_t *ds, enum distspawn_scope scope, ncclUniqueId *id)
 {

@@ -9,11 +9,10 @@
  *   STOPPED    No work is left. The communicators stay allocated until the handle is closed.
  *   RELEASED   They are destroyed. A graph that captured one holds this up for as long as it lives.
  */
-#include "gpu/group.h"
+#include "gpu/handle.h"
 
 #include <errno.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,26 +41,12 @@ static void guard_exit(void)
     atexit(take_exit_lock);
 }
 
-static void record_failure(struct watchdog *watchdog, int rc)
-{
-    if (atomic_exchange(&watchdog->is_failing, true))
-        return;
-    snprintf(watchdog->failure_text, sizeof watchdog->failure_text, "%s", distspawn_last_error());
-    watchdog->failure = rc;
-}
-
-int watchdog_check(const distspawn_nccl_t *group)
-{
-    int rc = group->watchdog.failure;
-
-    return rc < 0 ? distspawn_private_error(-rc, "%s", group->watchdog.failure_text) : 0;
-}
-
-int watchdog_find_cause(const distspawn_nccl_t *group, int rc)
+/* Gives the cause behind rc, where that is only NCCL's echo of another rank's failure. */
+static int find_cause(const distspawn_nccl_t *group, int rc)
 {
     bool may_be_echo = rc == -EIO && group->watchdog.phase != PHASE_ABSENT &&
                        distspawn_size(group->ds, group->scope) > 1;
-    int cause = watchdog_check(group);
+    int cause = group_check_failure(group);
 
     for (double end = clock_now() + CAUSE_SECONDS; may_be_echo && cause == 0;) {
         /* A rank that has finalized is blamed last, as it may only have been quick to give up. */
@@ -145,7 +130,7 @@ static int watch(distspawn_nccl_t *group)
     while (rc == 0) {
         sleep_one_tick(watchdog);
         if (has_request(watchdog) || !hold_off_exit(watchdog))
-            return watchdog_check(group);
+            return group_check_failure(group);
         rc = look(group, &seen);
         pthread_rwlock_unlock(&exit_lock);
     }
@@ -157,7 +142,7 @@ static void abort_for(distspawn_nccl_t *group, int rc)
     struct watchdog *watchdog = &group->watchdog;
 
     if (!has_request(watchdog) && hold_off_exit(watchdog)) {
-        rc = watchdog_find_cause(group, rc);
+        rc = find_cause(group, rc);
         distspawn_private_announce(group->ds, rc);
         pthread_rwlock_unlock(&exit_lock);
     }
@@ -167,7 +152,7 @@ static void abort_for(distspawn_nccl_t *group, int rc)
         sleep_one_tick(watchdog);
 
     bool is_held = hold_off_exit(watchdog);
-    record_failure(watchdog, rc);
+    group_record_failure(group, rc);
     comms_abort(group);
     if (is_held)
         pthread_rwlock_unlock(&exit_lock);
@@ -207,7 +192,7 @@ static void *run(void *argument)
 static int is_before(const distspawn_nccl_t *group, int index, const void *phase)
 {
     bool is_early = group->watchdog.phase < *(const enum phase *)phase;
-    int rc = watchdog_check(group); /* afterwards, as a failure is recorded before the phase */
+    int rc = group_check_failure(group); /* afterwards, as a failure is recorded before the phase */
 
     (void)index;
     return rc < 0 ? rc : is_early;
@@ -254,19 +239,23 @@ static bool await_phase(distspawn_nccl_t *group, enum phase phase)
     return true;
 }
 
-void watchdog_abort(distspawn_nccl_t *group, int rc)
+int watchdog_fail(distspawn_nccl_t *group, int rc)
 {
     struct watchdog *watchdog = &group->watchdog;
+
+    /* The other ranks hear first, or NCCL would tell them something vaguer. */
+    rc = distspawn_private_fail(group->ds, find_cause(group, rc));
 
     /* Only the first failure waits, and a failed set-up waits as it closes the handle. */
     bool should_wait = watchdog->phase == PHASE_WATCHING && watchdog->requests == 0;
 
-    record_failure(watchdog, rc);
+    group_record_failure(group, rc);
     if (!group->is_split)
         watchdog->is_closing = true;
     wake(watchdog);
     if (should_wait)
         await_phase(group, group->is_split ? PHASE_STOPPED : PHASE_RELEASED);
+    return rc;
 }
 
 void watchdog_close(distspawn_nccl_t *group)
@@ -283,7 +272,7 @@ void watchdog_close(distspawn_nccl_t *group)
         rc = group_await(group, is_before, &(enum phase){PHASE_STOPPED}, "NCCL's last work");
     }
     if (rc < 0)
-        record_failure(watchdog, rc);
+        group_record_failure(group, rc);
     watchdog->is_closing = true;
     wake(watchdog);
     if (await_phase(group, PHASE_RELEASED))

@@ -1,9 +1,9 @@
 /* The last step of a launch: telling a task who it is and what it has. */
 #pragma once
 
-#include "launch/network.h"
 #include "launch/plan.h"
-#include "launch/port.h"
+#include "net/network.h"
+#include "net/port.h"
 
 struct launch {
     const struct options *options;

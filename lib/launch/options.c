@@ -59,15 +59,15 @@ static bool set_mem(struct options *options, const char *value)
 
 static bool set_port(struct options *options, const char *value)
 {
-    options->port = 0;
-    return !value || text_to_int(value, FIRST_USER_PORT, 65535, &options->port);
+    options->ports.master = 0;
+    return !value || text_to_int(value, FIRST_USER_PORT, 65535, &options->ports.master);
 }
 
 static bool set_ports(struct options *options, const char *value)
 {
-    options->port = options->first_port = options->last_port = 0;
-    return !value ||
-           text_to_range(value, FIRST_USER_PORT, 65535, &options->first_port, &options->last_port);
+    options->ports.master = options->ports.first = options->ports.last = 0;
+    return !value || text_to_range(value, FIRST_USER_PORT, 65535, &options->ports.first,
+                                   &options->ports.last);
 }
 
 static bool set_name(char *field, size_t size, const char *value, const char *punctuation)

@@ -6,7 +6,8 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "base/socket.h"
+#include "net/port.h"
+#include "net/socket.h"
 
 #define WORDS_MAX 8192 /* bytes of text, with the NUL */
 
@@ -19,8 +20,7 @@ struct options {
     enum bind_policy bind;
     enum mem_policy mem;
     bool mem_chosen;
-    int port;
-    int first_port, last_port;
+    struct port_request ports;
     char iface[IF_NAMESIZE];
     char addr[HOST_MAX];
     char topology[PATH_MAX];

@@ -5,26 +5,11 @@
 
 #include "base/macros.h"
 #include "base/text.h"
-#include "launch/deal.h"
-
-int placement_distance(const struct placement *task, const struct cpu *cpu)
-{
-    int least = INT_MAX;
-
-    for (int i = 0; i < task->gpu_count; i++)
-        if (task->gpus[i] != GPU_UNKNOWN)
-            least = MIN(least, cpu->distance[task->gpus[i]]);
-    return least == INT_MAX ? 0 : least;
-}
-
-int placement_ordinal(const struct placement *task, const struct options *options, int index)
-{
-    return options->isolate ? index : task->first_gpu + index;
-}
+#include "launch/assign_cpus.h"
 
 static bool see_same_gpus(const struct request *request, int a, int b)
 {
-    const struct holding *left = &request->holdings[a], *right = &request->holdings[b];
+    const struct allocation *left = &request->allocations[a], *right = &request->allocations[b];
 
     if (a == b || !request->confined)
         return true;
@@ -47,9 +32,9 @@ static int refuse_crowd(const struct request *request, int tasks, int gpus)
 
 static int choose_gpus(struct placement *task, const struct request *request, int id)
 {
-    const struct holding *holding = &request->holdings[id];
+    const struct allocation *allocation = &request->allocations[id];
     const struct machine *machine = request->machine;
-    int visible = holding->visible.count, rivals = 0, turn = 0;
+    int visible = allocation->visible.count, rivals = 0, turn = 0;
 
     if (visible == 0 && request->options->need_gpu)
         return error_set(ENODEV, "%s has no GPU for this job, and need-gpu forbids that%s",
@@ -71,8 +56,8 @@ static int choose_gpus(struct placement *task, const struct request *request, in
     task->are_gpus_shared = rivals > visible;
     task->first_gpu = turn * task->gpu_count % visible;
     for (int i = 0; i < task->gpu_count; i++)
-        task->gpus[i] =
-            visible_resolve(&holding->visible, task->first_gpu + i, machine, &holding->access);
+        task->gpus[i] = visible_resolve(&allocation->visible, task->first_gpu + i, machine,
+                                        &allocation->access);
     if (machine->gpus.count > 0)
         task->vendor = machine->gpus.gpus[0].vendor;
     return 0;
@@ -80,7 +65,7 @@ static int choose_gpus(struct placement *task, const struct request *request, in
 
 static const char *gpu_entry(const struct plan *plan, const struct request *request, int id, int i)
 {
-    return request->holdings[id].visible.entries[plan->tasks[id].first_gpu + i];
+    return request->allocations[id].visible.entries[plan->tasks[id].first_gpu + i];
 }
 
 /* The visible entry of some GPU in use that has no place in the topology, or NULL. */
@@ -119,7 +104,7 @@ static int gather_allowed(struct idset *allowed, const struct request *request)
 
     *allowed = (struct idset){0};
     for (int id = 0; id < request->task_count; id++)
-        idset_merge(allowed, &request->holdings[id].cpus);
+        idset_merge(allowed, &request->allocations[id].cpus);
     for (int i = 0; i < request->machine->cpu_count; i++)
         idset_add(&known, request->machine->cpus[i].id);
     if (idset_count(allowed) == 0)
@@ -229,8 +214,8 @@ int plan_make(struct plan *plan, const struct request *request)
 
     if (should_keep_cpus(plan, request, &allowed)) {
         for (int id = 0; id < request->task_count; id++)
-            plan->tasks[id].cpus = request->holdings[id].cpus;
-    } else if ((rc = deal_cpus(plan->tasks, request, &allowed)) < 0) {
+            plan->tasks[id].cpus = request->allocations[id].cpus;
+    } else if ((rc = assign_cpus(plan->tasks, request, &allowed)) < 0) {
         return rc;
     }
     for (struct placement *task = plan->tasks; task < plan->tasks + request->task_count; task++) {

@@ -9,7 +9,7 @@
 
 static int plan_once(hwloc_topology_t topology)
 {
-    static struct holding holdings[GPUS_MAX];
+    static struct allocation allocations[GPUS_MAX];
     static struct placement tasks[GPUS_MAX];
     static struct options options;
     struct machine *machine;
@@ -17,13 +17,13 @@ static int plan_once(hwloc_topology_t topology)
     if (machine_describe(&machine, topology, NULL) < 0)
         return -1;
     for (int id = 0; id < machine->gpus.count; id++) {
-        holdings[id].cpus = machine->usable;
-        visible_list_all(&holdings[id].visible, machine, &holdings[id].access);
+        allocations[id].cpus = machine->usable;
+        visible_list_all(&allocations[id].visible, machine, &allocations[id].access);
     }
 
     struct plan plan = {.tasks = tasks};
     struct request request = {&options, machine, "bench", machine->gpus.count,
-                              .holdings = holdings};
+                              .allocations = allocations};
     int rc = plan_make(&plan, &request);
     bool as_stated = machine->gpus.count == 16 && machine->cpu_count == 512 &&
                      tasks[15].core_count == 16 && !*plan.warning;

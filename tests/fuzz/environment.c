@@ -1,7 +1,7 @@
 /* The launchers' variables, one on each line. */
-#include "boot/place.h"
-#include "channel.h"
-#include "launch/visible.h"
+#include "boot/rank_info.h"
+#include "common/channel.h"
+#include "topo/visible.h"
 
 #include "fuzz.h"
 
@@ -14,14 +14,15 @@ static void parse(char *text)
 {
     char *entries[65] = {0};
     struct env env = {.get = lookup, .context = entries};
-    struct place place = {0};
+    struct rank_info rank_info = {0};
     struct visible visible;
     struct channel channel;
 
     split(text, "\n", entries, 64);
-    if (place_find(&place, &(struct settings){.timeout = 1}, &env) == 0 &&
-        place.settings.rendezvous != MEET_PMIX)
-        assert(place.rank >= 0 && place.rank < place.size && place.local_id < place.size);
+    if (rank_info_find(&rank_info, &(struct settings){.timeout = 1}, &env) == 0 &&
+        rank_info.settings.rendezvous != RENDEZVOUS_PMIX)
+        assert(rank_info.rank >= 0 && rank_info.rank < rank_info.size &&
+               rank_info.local_id < rank_info.size);
     if (visible_read(&visible, &env) == 0)
         assert(visible.count <= GPUS_MAX);
     channel_find(&channel, &env);

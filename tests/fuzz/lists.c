@@ -1,6 +1,6 @@
 /* Lists of CPUs, GPUs and hosts. */
-#include "launch/visible.h"
-#include "spawn/hostlist.h"
+#include "control/hostlist.h"
+#include "topo/visible.h"
 
 #include "fuzz.h"
 

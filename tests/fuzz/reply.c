@@ -5,12 +5,13 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct roster roster = {0};
+    struct peer_table peer_table = {0};
     int fd = connection_saying(data, size);
 
-    if (await_reply(&roster, fd, 2, clock_now() + 1) == 0 && roster_complete(&roster, 2) == 0)
-        assert(roster_find(&roster, 0) >= 0 && roster_find(&roster, 1) >= 0);
-    roster_clear(&roster);
+    if (await_reply(&peer_table, fd, 2, clock_now() + 1) == 0 &&
+        peer_table_complete(&peer_table, 2) == 0)
+        assert(peer_table_find(&peer_table, 0) >= 0 && peer_table_find(&peer_table, 1) >= 0);
+    peer_table_clear(&peer_table);
     close(fd);
     return 0;
 }

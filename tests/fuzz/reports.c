@@ -1,6 +1,6 @@
 /* The drivers' reports, and what is done to a topology file before hwloc parses it. */
-#include "launch/driver.c"   /* NOLINT(bugprone-suspicious-include) */
-#include "launch/topology.c" /* NOLINT(bugprone-suspicious-include) */
+#include "topo/driver.c"       /* NOLINT(bugprone-suspicious-include) */
+#include "topo/machine_load.c" /* NOLINT(bugprone-suspicious-include) */
 
 #include "fuzz.h"
 

@@ -13,19 +13,19 @@ from harness import BUILD, SOURCE, need, run
 HERE = Path(__file__).parent
 RUNS = int(os.environ.get("DISTSPAWN_FUZZ_RUNS", 10000))
 
-CARD = struct.pack("<4i144x2i", 0, 0, 2, 0, 0, 1)
+PEER_INFO = struct.pack("<4i144x2i", 0, 0, 2, 0, 0, 1)
 SEEDS = {
     "addresses": [b"[::1]:29500", b"n1,n2,4000,4001,1", b"distspawn-rendezvous-1 4000 secret n1"],
     "environment": [
         b"RANK=1\nWORLD_SIZE=2\nLOCAL_RANK=0\nMASTER_ADDR=a\nMASTER_PORT=9\nCUDA_VISIBLE_DEVICES=0",
         b"SLURM_STEP_NUM_TASKS=2\nSLURM_PROCID=1\nSLURM_STEP_ID=0\nSLURM_LOCALID=0\nPMIX_RANK=1",
     ],
-    "fleet": [struct.pack("<3i512x3i512x", 1, 2, 4, 7, 10, 3)],
+    "coordinator": [struct.pack("<3i512x3i512x", 1, 2, 4, 7, 10, 3)],
     "hello": [struct.pack("<4i160s4i144x4s", 1, 2, 0, 1000, b"n2", 0, 1, 0, 4, b"addr")],
     "lists": [b"0-7,64-71", b"GPU-1234,MIG-5678,2", b"gpu[07-09,12],x"],
-    "lobby": [struct.pack("24s128s8s", b"fuzz", b"secret", b"hello")],
-    "note": [struct.pack("<3i256s512s", kind, 0, 7, b"n1", b"10.0.0.1") for kind in (0, 2)],
-    "reply": [struct.pack("<iI", 0, len(CARD)) + CARD],
+    "listener": [struct.pack("24s128s8s", b"fuzz", b"secret", b"hello")],
+    "channel": [struct.pack("<3i256s512s", kind, 0, 7, b"n1", b"10.0.0.1") for kind in (0, 2)],
+    "reply": [struct.pack("<iI", 0, len(PEER_INFO)) + PEER_INFO],
     "reports": [
         b"GPU UUID: \t GPU-12\nlocation_id 256\n",
         b'\xef\xbb\xbf<?xml?>\r\n<topology a="b">',
@@ -48,8 +48,10 @@ def clang(tmp_path_factory):
     flags, libraries = map(str.split, answer.out.splitlines())
     command = ["clang", "-g", "-O1", "-w", *flags, f"-I{BUILD}", f"-I{SOURCE}/plugin"]
     command += ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
-    sources = [SOURCE / f"plugin/{name}.c" for name in ("master", "channel", "choice")]
-    for part in ("base", "launch", "boot", "spawn"):
+    sources = [
+        SOURCE / f"plugin/{name}.c" for name in ("common/master", "common/channel", "srun_master")
+    ]
+    for part in ("base", "net", "topo", "launch", "control", "boot"):
         sources += (SOURCE / "lib" / part).glob("*.c")
     run(*command, "-c", *(s for s in sources if "pmix" not in s.name), cwd=folder, timeout=300)
     run("ar", "rcs", "product.a", *folder.glob("*.o"), cwd=folder)

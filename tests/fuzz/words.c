@@ -1,6 +1,6 @@
 /* The words of --distspawn, plugstack.conf and distspawn_init, and distspawn run's options. */
-#include "boot/place.h"
-#include "spawn/arguments.h"
+#include "boot/rank_info.h"
+#include "control/arguments.h"
 
 #include "fuzz.h"
 
@@ -12,7 +12,7 @@ static void parse(char *text)
     char *argv[64];
 
     if (options_add(&options, text) == 0)
-        assert(options.first_port <= options.last_port && options.last_port < 65536 &&
+        assert(options.ports.first <= options.ports.last && options.ports.last < 65536 &&
                ENDS_WITHIN(options.iface));
     if (settings_parse(&settings, text) == 0)
         assert(settings.timeout > 0 && ENDS_WITHIN(settings.path));

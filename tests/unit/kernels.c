@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "../programs/reference.h"
-#include "reduce/fold.h"
+#include "coll/reduce_kernel.h"
 
 enum { COUNT_MAX = 300, SOURCES_MAX = 5, ROOM = COUNT_MAX * 8 + 128 };
 
@@ -20,7 +20,8 @@ static void require(bool condition, const char *what, unsigned long long detail)
 
 static void convert(void *out, const void *in, enum distspawn_type from, enum distspawn_type to)
 {
-    fold_portable(&(struct fold){out, &in, 1, .count = 1, .from = from, .to = to}, 0, 1);
+    reduce_kernel_portable(&(struct reduce_args){out, &in, 1, .count = 1, .from = from, .to = to},
+                           0, 1);
 }
 
 /* Every 16-bit value, and the floats at and around each point where rounding turns. */
@@ -60,7 +61,7 @@ static void compare_kernels(uint64_t seed)
     static unsigned char inputs[SOURCES_MAX][ROOM], portable[ROOM], vector[ROOM];
     const void *sources[SOURCES_MAX];
     uint64_t state = seed;
-    struct fold job = {.sources = sources};
+    struct reduce_args job = {.sources = sources};
 
     job.source_count = 1 + (int)draw(&state, SOURCES_MAX);
     job.skip = draw(&state, 4);
@@ -80,9 +81,9 @@ static void compare_kernels(uint64_t seed)
     fill(portable, &state);
     memcpy(vector, portable, ROOM);
     job.out = portable + offset;
-    fold_portable(&job, 0, job.count);
+    reduce_kernel_portable(&job, 0, job.count);
     job.out = vector + offset;
-    fold(&job);
+    reduce_kernel(&job);
     require(memcmp(portable, vector, ROOM) == 0, "the kernels differ for seed", seed);
 }
 
@@ -92,6 +93,6 @@ int main(void)
     check_conversions(DISTSPAWN_BF16);
     for (uint64_t seed = 0; seed < 5000; seed++)
         compare_kernels(seed);
-    puts(fold_vector_is_usable() ? "vector" : "portable");
+    puts(reduce_kernel_simd_is_usable() ? "vector" : "portable");
     return 0;
 }

@@ -29,8 +29,8 @@ TEST(the_later_word_wins)
     assert_false(parsed("share,no-share").share);
     assert_true(parsed("no-share,share").share);
     assert_false(parsed("off,node").off);
-    assert_int_equal(parsed("port=2000,ports=3000-3009").port, 0);
-    assert_int_equal(parsed("ports=3000-3009,port=2000").port, 2000);
+    assert_int_equal(parsed("port=2000,ports=3000-3009").ports.master, 0);
+    assert_int_equal(parsed("ports=3000-3009,port=2000").ports.master, 2000);
     assert_string_equal(parsed("iface=ib0,no-iface").iface, "");
 }
 

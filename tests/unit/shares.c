@@ -30,42 +30,42 @@ static struct machine *make_machine(uint64_t *seed, int gpu_nodes[TASKS])
 }
 
 /* Scatters the cores, or single threads, over the tasks and other jobs. */
-static void scatter(struct holding holdings[TASKS], uint64_t *seed, int grain)
+static void scatter(struct allocation allocations[TASKS], uint64_t *seed, int grain)
 {
     for (int unit = 0; unit < CORES * THREADS / grain; unit++) {
         int owner = unit < TASKS ? unit : (int)draw(seed, TASKS + 3);
 
         for (int i = 0; i < grain && owner < TASKS; i++)
-            idset_add(&holdings[owner].cpus, unit * grain + i);
+            idset_add(&allocations[owner].cpus, unit * grain + i);
     }
 }
 
 static void check_shares(uint64_t seed, int grain)
 {
-    static struct holding holdings[TASKS];
+    static struct allocation allocations[TASKS];
     static struct placement tasks[TASKS];
     static struct options options;
     int gpu_nodes[TASKS], supply[NODES] = {0}, demand[NODES] = {0}, near = 0, possible = 0;
     struct machine *machine = make_machine(&seed, gpu_nodes);
     struct idset given = {0}, dealt = {0};
 
-    memset(holdings, 0, sizeof holdings);
-    scatter(holdings, &seed, grain);
+    memset(allocations, 0, sizeof allocations);
+    scatter(allocations, &seed, grain);
     for (int t = 0; t < TASKS; t++)
-        visible_list_all(&holdings[t].visible, machine, &holdings[t].access);
-    assert_int_equal(
-        plan_make(&(struct plan){.tasks = tasks},
-                  &(struct request){&options, machine, "n1", TASKS, holdings, .from_slurm = true}),
-        0);
+        visible_list_all(&allocations[t].visible, machine, &allocations[t].access);
+    assert_int_equal(plan_make(&(struct plan){.tasks = tasks},
+                               &(struct request){&options, machine, "n1", TASKS, allocations,
+                                                 .from_slurm = true}),
+                     0);
 
     for (int t = 0; t < TASKS; t++) {
-        assert_int_equal(idset_count(&tasks[t].cpus), idset_count(&holdings[t].cpus));
-        idset_merge(&given, &holdings[t].cpus);
+        assert_int_equal(idset_count(&tasks[t].cpus), idset_count(&allocations[t].cpus));
+        idset_merge(&given, &allocations[t].cpus);
         idset_merge(&dealt, &tasks[t].cpus);
-        demand[gpu_nodes[t]] += idset_count(&holdings[t].cpus);
+        demand[gpu_nodes[t]] += idset_count(&allocations[t].cpus);
         for (const struct cpu *cpu = machine->cpus; cpu < machine->cpus + machine->cpu_count;
              cpu++) {
-            supply[cpu->numa] += idset_has(&holdings[t].cpus, cpu->id);
+            supply[cpu->numa] += idset_has(&allocations[t].cpus, cpu->id);
             near += idset_has(&tasks[t].cpus, cpu->id) && cpu->numa == gpu_nodes[t];
         }
     }

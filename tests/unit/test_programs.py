@@ -8,7 +8,7 @@ import pytest
 from harness import BUILD, PROPERTIES, SOURCE, need, run
 
 
-@pytest.mark.parametrize("name", ["options", "shares", "place", "alone"])
+@pytest.mark.parametrize("name", ["options", "shares", "rank_info", "alone"])
 def test_unit(name):
     need((BUILD / "tests/unit" / name).exists(), "cmocka")
     assert "PASSED" in run(BUILD / "tests/unit" / name).err
@@ -31,7 +31,7 @@ def test_kernel_is_chosen_at_run_time(cpu, kernel):
 def test_neon_kernel_under_emulation(tmp_path):
     compiler = shutil.which("aarch64-linux-gnu-gcc")
     need(compiler and shutil.which("qemu-aarch64"), "gcc-aarch64-linux-gnu and qemu-user")
-    sources = ["tests/unit/kernels.c", "lib/reduce/fold.c", "lib/reduce/fold_vector.c"]
+    sources = ["tests/unit/kernels.c", "lib/coll/reduce_kernel.c", "lib/coll/reduce_kernel_simd.c"]
     flags = ["-O2", "-Wall", "-Werror", "-static", "-Iinclude", "-Ilib"]
     run(compiler, *flags, *sources, "-lm", "-o", tmp_path / "kernels", cwd=SOURCE)
     assert run("qemu-aarch64", tmp_path / "kernels").out == "vector\n"

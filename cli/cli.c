@@ -1,0 +1,76 @@
+#include "cli.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "topo/visible.h"
+
+const char *cli_command = "";
+
+void cli_usage_error(const char *format, ...)
+{
+    char text[ERROR_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "distspawn: %s\nSee 'distspawn %s%s--help'.\n", text, cli_command,
+            *cli_command ? " " : "");
+    exit(EXIT_USAGE);
+}
+
+int cli_report(void)
+{
+    fprintf(stderr, "distspawn: %s\n", error_text());
+    return EXIT_FAILURE;
+}
+
+int cli_next_option(int argc, char **argv, const char *letters, const struct option *names,
+                    const char *usage)
+{
+    const char *argument = argv[optind];
+    char all_letters[32];
+
+    text_format(all_letters, sizeof all_letters, "+:h%s", letters);
+
+    int option = getopt_long(argc, argv, all_letters, names, NULL);
+    if (option == 'h' || (option == '?' && strcmp(argument, "--help") == 0)) {
+        fputs(usage, stdout);
+        exit(EXIT_SUCCESS);
+    }
+    if (option == '?')
+        cli_usage_error("unknown option %s", argument);
+    if (option == ':')
+        cli_usage_error("%s needs a value", argument);
+    return option;
+}
+
+int cli_number(const char *option, const char *text, int low, int high)
+{
+    int value;
+
+    if (!text_to_int(text, low, high, &value))
+        cli_usage_error("%s takes a number from %d to %d, not '%s'", option, low, high, text);
+    return value;
+}
+
+void cli_add_words(struct options *options, const char *words)
+{
+    if (options_add(options, words) < 0)
+        cli_usage_error("%s", error_text());
+    if (options->help) {
+        options_print_help(stdout);
+        exit(EXIT_SUCCESS);
+    }
+}
+
+const char *cli_gpu_list(const char *list)
+{
+    if (visible_parse_choice(&(struct visible){0}, list) < 0)
+        cli_usage_error("--gpus takes a list such as 0,2: %s", error_text());
+    return list;
+}

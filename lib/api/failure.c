@@ -1,0 +1,77 @@
+/* How a handle fails, and how that reaches the other ranks. */
+#include "api/job.h"
+
+#include <errno.h>
+
+#include "api/private.h"
+#include "base/text.h"
+
+int job_fail(distspawn_t *ds, int rc)
+{
+    pthread_mutex_lock(&ds->lock);
+    node_fail(&ds->comm.node, rc);
+    transport_close(ds->comm.internode.transport, rc);
+    ds->comm.internode.transport = NULL;
+    pthread_mutex_unlock(&ds->lock);
+    ds->failure = rc;
+    text_format(ds->failure_text, sizeof ds->failure_text, "%s (seen by rank %d)", error_text(),
+                ds->rank_info.rank);
+    return error_set(-rc, "%s", ds->failure_text);
+}
+
+static int check_interrupt(const distspawn_t *ds)
+{
+    return ds->comm.node.interrupted
+               ? error_set(EINTR, "rank %d was interrupted", ds->rank_info.rank)
+               : 0;
+}
+
+int distspawn_private_check(distspawn_t *ds)
+{
+    if (ds->failure)
+        return error_set(-ds->failure, "%s", ds->failure_text);
+    return ds->comm.node.interrupted ? job_fail(ds, check_interrupt(ds)) : 0;
+}
+
+void distspawn_interrupt(distspawn_t *ds)
+{
+    if (ds) /* every wait looks ten times a second */
+        ds->comm.node.interrupted = true;
+}
+
+int distspawn_private_fail(distspawn_t *ds, int rc)
+{
+    return ds->failure ? distspawn_private_check(ds) : job_fail(ds, rc);
+}
+
+int distspawn_private_inspect(distspawn_t *ds, enum distspawn_scope needed)
+{
+    struct communicator *comm = &ds->comm;
+
+    pthread_mutex_lock(&ds->lock);
+
+    int rc = comm->node.segment ? node_check(&comm->node, needed != DISTSPAWN_TASK)
+                                : check_interrupt(ds);
+    if (rc == 0 && comm->internode.transport)
+        rc = transport_check(comm->internode.transport, needed == DISTSPAWN_WORLD);
+    pthread_mutex_unlock(&ds->lock);
+    return rc;
+}
+
+void distspawn_private_announce(distspawn_t *ds, int rc)
+{
+    pthread_mutex_lock(&ds->lock);
+    node_fail(&ds->comm.node, rc); /* first, as this ends a transfer that net_fail must wait for */
+    if (ds->comm.internode.transport)
+        transport_fail(ds->comm.internode.transport, rc);
+    pthread_mutex_unlock(&ds->lock);
+}
+
+int distspawn_private_watch(distspawn_t *ds)
+{
+    int rc = distspawn_private_check(ds);
+
+    if (rc < 0 || (rc = distspawn_private_inspect(ds, DISTSPAWN_TASK)) == 0)
+        return rc;
+    return job_fail(ds, rc);
+}

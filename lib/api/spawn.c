@@ -1,0 +1,163 @@
+/* distspawn_spawn */
+#include <errno.h>
+#include <numaif.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/text.h"
+#include "control/supervisor.h"
+#include "distspawn.h"
+#include "launch/bind.h"
+
+#define ARGUMENTS_MAX 64
+#define VARIABLES_MAX 64
+
+struct job {
+    distspawn_worker_t *function;
+    void *argument;
+};
+
+static int call(const struct worker_group *worker_group, distspawn_t **ds)
+{
+    const struct job *job = worker_group->context;
+    char options[32];
+
+    text_format(options, sizeof options, "timeout=%d", worker_group->arguments->timeout);
+
+    int rc = distspawn_init(ds, options);
+    if (rc < 0)
+        return rc;
+    error_format("%s", "");
+    rc = job->function(*ds, job->argument);
+    if (rc != 0)
+        return error_set(ECHILD, "the function returned %d%s%s", rc,
+                         *error_text() ? " after: " : "", error_text());
+    return 0;
+}
+
+static int work(const struct worker_group *worker_group)
+{
+    distspawn_t *ds;
+    int rc = call(worker_group, &ds);
+
+    /* A worker that has failed exits at once, before the others can fail for want of it. */
+    if (rc == 0)
+        distspawn_finalize(ds);
+    return rc;
+}
+
+/* What a world of one changes in its caller, to be put back. */
+struct undo {
+    int count;
+    const char *names[VARIABLES_MAX];
+    char *values[VARIABLES_MAX];
+    struct idset cpus, numa;
+    int policy;
+};
+
+static int set_undoably(const struct env *env, const char *name, const char *value)
+{
+    struct undo *undo = env->context;
+    const char *old = getenv(name);
+    char *copy = old ? strdup(old) : NULL;
+
+    if ((old && !copy) || undo->count == VARIABLES_MAX) {
+        free(copy);
+        return error_no_memory();
+    }
+    undo->names[undo->count] = name;
+    undo->values[undo->count++] = copy;
+    return process_env.set(&process_env, name, value);
+}
+
+static struct outcome run_in_caller(struct worker_group *worker_group)
+{
+    struct undo undo = {0};
+    distspawn_t *ds = NULL;
+    int rc = bind_current_cpus(&undo.cpus), rank = -1;
+
+    get_mempolicy(&undo.policy, undo.numa.words, IDSET_LIMIT, NULL, 0);
+    if (rc == 0 && (rc = worker_group_join(worker_group)) == 0)
+        rc = worker_group_become_worker(worker_group, 0,
+                                        &(struct env){process_env.get, set_undoably, &undo});
+    if (rc == 0 && call(worker_group, &ds) < 0) {
+        rc = error_set(ECHILD, "rank 0 on %s: %s", worker_group->local.node, error_text());
+        rank = 0;
+    }
+
+    struct outcome outcome = rc < 0 ? outcome_of_error(rc) : (struct outcome){0};
+    outcome.rank = rank;
+    distspawn_finalize(ds);
+    while (undo.count-- > 0) {
+        process_env.set(&process_env, undo.names[undo.count], undo.values[undo.count]);
+        free(undo.values[undo.count]);
+    }
+    sched_setaffinity(0, sizeof undo.cpus, (cpu_set_t *)&undo.cpus);
+    set_mempolicy(undo.policy, undo.numa.words, IDSET_LIMIT);
+    return outcome;
+}
+
+static struct outcome run(struct worker_group *worker_group)
+{
+    sigset_t mask;
+    int rc = worker_group_plan(worker_group), pipe;
+
+    if (rc < 0)
+        return outcome_of_error(rc);
+    if (worker_group->node_info.node_count == 1 && worker_group->local.task_count == 1)
+        return run_in_caller(worker_group);
+    sigprocmask(SIG_SETMASK, NULL, &mask);
+
+    pid_t supervisor = supervisor_start(worker_group, &mask, &pipe);
+    return supervisor < 0 ? outcome_of_error(supervisor) : supervisor_join(supervisor, pipe);
+}
+
+static int parse(struct arguments *arguments, char *options)
+{
+    char *argv[ARGUMENTS_MAX], *rest;
+    int argc = 0;
+
+    for (char *word = strtok_r(options, " \t\r\n", &rest); word;
+         word = strtok_r(NULL, " \t\r\n", &rest)) {
+        if (argc == ARGUMENTS_MAX)
+            return error_set(EINVAL, "the options have more than %d parts", ARGUMENTS_MAX);
+        argv[argc++] = word;
+    }
+
+    int operand = arguments_parse(arguments, argc, argv);
+    if (operand >= 0 && (operand < argc || arguments->help || arguments->words.help))
+        return error_set(EINVAL, "'%.100s' is no option; see distspawn run --help",
+                         argv[MIN(operand, argc - 1)]);
+    return MIN(operand, 0);
+}
+
+int distspawn_spawn(distspawn_worker_t *function, void *argument, int nprocs, const char *options,
+                    int *failed_rank)
+{
+    struct arguments arguments;
+    struct worker_group worker_group = {&arguments, work,
+                                        .context = &(struct job){function, argument}};
+    char copy[WORDS_MAX];
+
+    if (failed_rank)
+        *failed_rank = -1;
+    if (!function || nprocs < 0 || nprocs > LOCAL_TASKS_MAX)
+        return error_set(EINVAL, "distspawn_spawn takes a function, and 0 to %d processes",
+                         LOCAL_TASKS_MAX);
+    if (!text_copy(copy, sizeof copy, options ? options : ""))
+        return error_set(EINVAL, "the options are longer than %d bytes", WORDS_MAX - 1);
+    if (parse(&arguments, copy) < 0)
+        return -EINVAL;
+    if (nprocs > 0)
+        arguments.workers = nprocs;
+
+    struct outcome outcome = run(&worker_group);
+    worker_group_clear(&worker_group);
+    if (outcome.exit_code == 0)
+        return 0;
+    if (failed_rank)
+        *failed_rank = outcome.rank;
+    return error_set(MAX(1, outcome.error), "%s", outcome.text);
+}

@@ -1,0 +1,108 @@
+/* The all-reduce of one node's ranks. */
+#include "coll/allreduce_stages.h"
+
+/* Every rank folds all the outboxes: one sync a chunk. */
+static int reduce_whole(struct reduction *r)
+{
+    for (size_t i = 0, first = 0; first < r->call->count; i++, first += r->chunk) {
+        struct range chunk = chunk_at(r, i), all = {0, chunk.count};
+
+        stage_part(r, chunk, all);
+
+        int rc = sync_round(r, i);
+        if (rc < 0)
+            return rc;
+
+        struct reduce_args job = node_reduce_args(r, chunk, all);
+        job.divisor = divisor_of(r);
+        deliver(r, job, chunk.first);
+    }
+    return 0;
+}
+
+/*
+ * The same for a close pair, who trade two boxes: each writes where it has just read, which is in
+ * its own cache. That needs ranks that never read their own box, and boxes that nothing else uses.
+ */
+static int reduce_pairwise(struct reduction *r)
+{
+    const struct node *node = &r->comm->node;
+    size_t size = type_size(r->type);
+
+    for (size_t i = 0, first = 0; first < r->call->count; i++, first += r->chunk) {
+        struct range chunk = chunk_at(r, i);
+        int ours = (int)((node->me ^ node->step) & 1);
+        const void *sources[2];
+
+        sources[node->me] = (const char *)r->in[0] + first * size;
+        sources[!node->me] = node->segment->slots[!ours].results[0];
+        memcpy(node->segment->slots[ours].results[0], sources[node->me], chunk.count * size);
+
+        int rc = sync_round(r, i);
+        if (rc < 0)
+            return rc;
+        deliver(r,
+                (struct reduce_args){NULL, sources, 2, 0, chunk.count, r->type, .op = r->call->op,
+                                     divisor_of(r)},
+                first);
+    }
+    return 0;
+}
+
+static void reduce_own_slice(const struct reduction *r, struct range chunk)
+{
+    const struct node *node = &r->comm->node;
+    struct reduce_args job = node_reduce_args(r, chunk, slice_of(chunk, node->me, node->size));
+
+    job.out = node->segment->slots[node->me].results[(node->step + 1) & 1];
+    job.to = r->type;
+    job.divisor = divisor_of(r);
+    reduce_kernel(&job);
+}
+
+static void collect_slices(const struct reduction *r, struct range chunk)
+{
+    const struct node *node = &r->comm->node;
+
+    for (int id = 0; id < node->size; id++) {
+        struct range slice = slice_of(chunk, id, node->size);
+
+        slice.first += chunk.first;
+        deliver_array(r, node->segment->slots[id].results[node->step & 1], r->type, slice, 1);
+    }
+}
+
+/* Each rank folds one slice of a chunk, and all collect the slices a round later. */
+static int reduce_sliced(struct reduction *r)
+{
+    const struct node *node = &r->comm->node;
+    size_t chunks = chunk_count(r);
+
+    for (size_t round = 0; round <= chunks; round++) {
+        if (round > 0)
+            reduce_own_slice(r, chunk_at(r, round - 1));
+        if (round < chunks)
+            stage(r, chunk_at(r, round), slice_of(chunk_at(r, round), node->me, node->size));
+
+        int rc = sync_round(r, round);
+        if (rc < 0)
+            return rc;
+        if (round > 0)
+            collect_slices(r, chunk_at(r, round - 1));
+    }
+    return 0;
+}
+
+int allreduce_intranode(struct reduction *r)
+{
+    const struct node *node = &r->comm->node;
+    size_t count = r->call->count;
+
+    if (node->is_close_pair && r->call->kind == CALL_ALLREDUCE &&
+        count * type_size(r->type) > NODE_INLINE_BYTES)
+        return reduce_pairwise(r);
+    /* Two ranks move as many bytes either way. */
+    if (node->size == 2 || count * type_size(r->staged) <= WHOLE_BYTES / node->size)
+        return reduce_whole(r);
+    return reduce_sliced(r);
+}

@@ -1,0 +1,95 @@
+/* The all-reduce of several nodes, as each node sees it. */
+#include "coll/allreduce_stages.h"
+
+static int reduce_among_leaders(struct reduction *r, size_t index, const char *in, char *out)
+{
+    struct vector vector = {in, out, chunk_at(r, index).count, r->summed, r->call->op};
+    struct call call = *r->call;
+
+    call.weight = r->total_replicas;
+
+    int rc = internode_allreduce(&r->comm->internode, index == 0 ? &call : NULL, &vector);
+    r->total_replicas = call.weight;
+    return rc;
+}
+
+/* A node's only rank sends from, and receives into, the caller's own arrays. */
+static int reduce_direct(struct reduction *r)
+{
+    for (size_t i = 0; i < chunk_count(r); i++) {
+        struct range chunk = chunk_at(r, i);
+        size_t offset = chunk.first * type_size(r->type);
+        char *out = (char *)r->out[0] + offset;
+        int rc = reduce_among_leaders(r, i, (const char *)r->in[0] + offset, out);
+
+        if (rc < 0)
+            return rc;
+        if (divisor_of(r) > 1)
+            deliver_array(r, out, r->type, chunk, divisor_of(r));
+    }
+    return 0;
+}
+
+/* With help, the leader is left to the network while the other ranks fold the next chunk. */
+static struct range share_of(const struct reduction *r, struct range chunk, bool helped)
+{
+    const struct node *node = &r->comm->node;
+
+    if (helped != (node->me > 0))
+        return (struct range){0, 0};
+    return helped ? slice_of(chunk, node->me - 1, node->size - 1) : (struct range){0, chunk.count};
+}
+
+/* The partial sums that were begun so many syncs ago. */
+static char *partial(const struct node *node, size_t age)
+{
+    return node->segment->partials[(node->step - age) % NODE_PARTIALS];
+}
+
+static void reduce_share(const struct reduction *r, struct range chunk, bool helped)
+{
+    struct range share = share_of(r, chunk, helped);
+    struct reduce_args job = node_reduce_args(r, chunk, share);
+
+    job.out = partial(&r->comm->node, 0) + share.first * type_size(r->summed);
+    job.to = r->summed;
+    reduce_kernel(&job);
+}
+
+static int reduce_pipelined(struct reduction *r)
+{
+    struct node *node = &r->comm->node;
+    bool helped =
+        node->size > 1 && r->call->count * type_size(r->staged) * node->size > WHOLE_BYTES;
+    size_t chunks = chunk_count(r), lag = helped ? 2 : 1; /* rounds from staging to the network */
+
+    for (size_t round = 0; round < chunks + lag; round++) {
+        int rc = 0;
+
+        if (round >= 1 && round <= chunks)
+            reduce_share(r, chunk_at(r, round - 1), helped);
+        if (round < chunks)
+            stage(r, chunk_at(r, round), share_of(r, chunk_at(r, round), helped));
+        if (round >= lag && node->me == 0) {
+            rc = reduce_among_leaders(r, round - lag, partial(node, lag - 1),
+                                      partial(node, lag - 1));
+            node_flag(node, 0, node->step + 1)->call.weight = r->total_replicas;
+        }
+        if (rc < 0 || (rc = sync_round(r, round)) < 0)
+            return rc;
+        if (round >= lag) {
+            r->total_replicas = node_flag(node, 0, node->step)->call.weight;
+            deliver_array(r, partial(node, lag), r->summed, chunk_at(r, round - lag),
+                          divisor_of(r));
+        }
+    }
+    return 0;
+}
+
+int allreduce_multinode(struct reduction *r)
+{
+    bool is_alone = r->comm->node.size == 1 && r->replicas == 1;
+
+    r->chunk = INTERNODE_CHUNK_BYTES / type_size(r->summed);
+    return is_alone && r->type == r->summed ? reduce_direct(r) : reduce_pipelined(r);
+}

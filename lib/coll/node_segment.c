@@ -1,0 +1,200 @@
+/*
+ * Getting a node's ranks into one piece of memory. It is a memfd, passed over a socket: it has no
+ * name for another user to open, needs no room in /dev/shm, and goes with its last holder.
+ */
+#include "coll/node.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "net/listener.h"
+#include "net/socket.h"
+
+#define SEGMENT_PROTOCOL "distspawn node 1"
+
+static size_t slot_offset(int id)
+{
+    return sizeof(struct node_segment) + id * sizeof(struct rank_slot);
+}
+
+int node_listen(struct listener **segment_socket, struct peer_header *head)
+{
+    struct sockaddr_un address;
+    char name[SECRET_MAX], key[SECRET_MAX];
+    struct handshake handshake;
+    int rc = secret_create(name);
+
+    if (rc < 0 || (rc = secret_create(key)) < 0)
+        return rc;
+    text_format(head->segment_socket, sizeof head->segment_socket, "distspawn-%.24s", name);
+    text_copy(head->segment_secret, sizeof head->segment_secret, key);
+    handshake_init(&handshake, SEGMENT_PROTOCOL, head->segment_secret);
+
+    socklen_t length = socket_abstract_address(&address, head->segment_socket);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0)
+        return listener_create(segment_socket, fd, &handshake, sizeof(int32_t));
+    rc = error_errno("cannot make a socket for the node's ranks");
+    fd_close(&fd);
+    return rc;
+}
+
+/* Each rank allocates the pages that it will write, which puts them on its own NUMA node. */
+static int move_in(struct node *node)
+{
+    struct flock life = {.l_type = F_WRLCK, .l_start = node->me, .l_len = 1};
+    off_t start = node->me == 0 ? 0 : (off_t)slot_offset(node->me);
+    off_t size = (off_t)slot_offset(node->me + 1) - start;
+    int rc;
+
+    /* Allocating now makes a shortage an error here, and not a SIGBUS later. */
+    while ((rc = fallocate(node->memory, 0, start, size)) < 0 && errno == EINTR)
+        continue;
+    if (rc < 0)
+        return error_errno("cannot allocate %zu MiB of shared memory", howmany((size_t)size, MIB));
+
+    void *memory =
+        mmap(NULL, slot_offset(node->size), PROT_READ | PROT_WRITE, MAP_SHARED, node->memory, 0);
+    if (memory == MAP_FAILED)
+        return error_errno("cannot map the node's shared memory");
+    node->segment = memory;
+    /* Data loaders that the program forks need none of it. They do not inherit the lock either. */
+    madvise(memory, slot_offset(node->size), MADV_DONTFORK);
+    if (fcntl(node->memory, F_SETLK, &life) < 0)
+        return error_errno("cannot lock the node's shared memory");
+    getcpu(NULL, &node->segment->slots[node->me].numa);
+    node->segment->slots[node->me].joined = true;
+    return 0;
+}
+
+struct parcel {
+    char byte;
+    struct iovec data;
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr message;
+};
+
+static struct cmsghdr *parcel_init(struct parcel *parcel)
+{
+    *parcel = (struct parcel){
+        .data = {&parcel->byte, 1},
+        .message = {.msg_iov = &parcel->data,
+                    .msg_iovlen = 1,
+                    .msg_control = parcel->control,
+                    .msg_controllen = sizeof parcel->control},
+    };
+    return (struct cmsghdr *)parcel->control;
+}
+
+static bool hand_over(int fd, int memory)
+{
+    struct parcel parcel;
+    struct cmsghdr *header = parcel_init(&parcel);
+    struct ucred guest;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &guest, &(socklen_t){sizeof guest}) < 0 ||
+        guest.uid != geteuid())
+        return false;
+    header->cmsg_len = CMSG_LEN(sizeof memory);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(header), &memory, sizeof memory);
+    return sendmsg(fd, &parcel.message, MSG_NOSIGNAL) == 1;
+}
+
+/* A rank that never comes is named by the first sync. */
+static int serve_segment(const struct node *node, struct listener *segment_socket)
+{
+    double deadline = clock_now() + node->timeout;
+    int32_t rank;
+
+    for (int served = 1; served < node->size && clock_now() < deadline;) {
+        int fd = listener_accept(segment_socket, &rank);
+
+        if (fd == -EAGAIN) {
+            socket_await(listener_fd(segment_socket), POLLIN, deadline);
+            continue;
+        }
+        if (fd < 0)
+            return fd;
+        served++;
+        hand_over(fd, node->memory);
+        close(fd);
+    }
+    return 0;
+}
+
+int node_create(struct node *node, struct listener *segment_socket)
+{
+    node->memory = memfd_create("distspawn", MFD_CLOEXEC);
+    if (node->memory < 0 || ftruncate(node->memory, (off_t)slot_offset(node->size)) < 0)
+        return error_errno("cannot make the node's shared memory");
+
+    int rc = move_in(node);
+    return rc < 0 ? rc : serve_segment(node, segment_socket);
+}
+
+static int receive_memory(const struct node *node, int fd)
+{
+    double deadline = clock_now() + node->timeout;
+    int32_t rank = node->peer_info->ranks[node->me];
+    struct parcel parcel;
+    struct cmsghdr *header = parcel_init(&parcel);
+    struct handshake handshake;
+    int memory;
+
+    handshake_init(&handshake, SEGMENT_PROTOCOL, node->peer_info->head.segment_secret);
+    int rc = handshake_send(fd, &handshake, &rank, sizeof rank, deadline);
+    if (rc < 0 || (rc = socket_await(fd, POLLIN, deadline)) < 0)
+        return rc;
+    if (recvmsg(fd, &parcel.message, MSG_CMSG_CLOEXEC) != 1 || header->cmsg_type != SCM_RIGHTS)
+        return -ECONNRESET;
+    memcpy(&memory, CMSG_DATA(header), sizeof memory);
+    return memory;
+}
+
+int node_fetch(struct node *node)
+{
+    const struct peer_info *peer_info = node->peer_info;
+    struct sockaddr_un address;
+    socklen_t length = socket_abstract_address(&address, peer_info->head.segment_socket);
+    int fd =
+        socket_connect_address((struct sockaddr *)&address, length, clock_now() + node->timeout);
+    int memory = fd < 0 ? fd : receive_memory(node, fd);
+
+    fd_close(&fd);
+    if (memory == -ETIMEDOUT)
+        return error_set(ETIMEDOUT, "rank %d on %s stalled while starting", peer_info->ranks[0],
+                         peer_info->head.name);
+    if (memory < 0)
+        return error_set(ECONNRESET,
+                         "rank %d on %s died while starting, or is in another container's network",
+                         peer_info->ranks[0], peer_info->head.name);
+    node->memory = memory;
+    return move_in(node);
+}
+
+int node_settle(struct node *node)
+{
+    const struct rank_slot *slots = node->segment->slots;
+    int rc = node_sync(node, NULL);
+
+    node->is_close_pair = node->size == 2 && slots[0].numa == slots[1].numa;
+    return rc;
+}
+
+void node_leave(struct node *node)
+{
+    if (node->segment) {
+        node->segment->slots[node->me].finished = true;
+        munmap(node->segment, slot_offset(node->size));
+    }
+    node->segment = NULL;
+    fd_close(&node->memory);
+}

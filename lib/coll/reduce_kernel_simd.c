@@ -1,0 +1,142 @@
+/* The vector kernel: AVX2 with F16C, or NEON. It mirrors the portable one, which does the ends. */
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "coll/simd.h"
+
+#include "coll/reduce_kernel_dispatch.h"
+
+/* Vectors of every type travel as u32s. A cast between vectors keeps the bits. */
+
+INLINE u32s load(const char *address, enum distspawn_type type)
+{
+    halves narrow;
+    u32s values;
+
+    if (type_size(type) > 2) {
+        memcpy(&values, address, sizeof values);
+        return values;
+    }
+    memcpy(&narrow, address, sizeof narrow);
+    return type == DISTSPAWN_F16 ? (u32s)simd_from_f16(narrow)
+                                 : __builtin_convertvector(narrow, u32s) << 16;
+}
+
+INLINE u32s blend(u32s mask, u32s yes, u32s no)
+{
+    return (mask & yes) | (~mask & no);
+}
+
+#define IS_NAN(lanes, v) ((u32s)((lanes)(v) != (lanes)(v)))
+#define BEATS(lanes, b, a, op) \
+    ((u32s)((op) == DISTSPAWN_MIN ? (lanes)(b) < (lanes)(a) : (lanes)(b) > (lanes)(a)))
+
+INLINE u32s combine(u32s a, u32s b, struct recipe recipe)
+{
+    enum distspawn_op op = recipe.op;
+    bool adds = op == DISTSPAWN_SUM;
+
+    if (recipe.from == DISTSPAWN_I32)
+        return adds ? a + b : blend(BEATS(i32s, b, a, op), b, a);
+    if (recipe.from == DISTSPAWN_I64)
+        return adds ? (u32s)((u64s)a + (u64s)b) : blend(BEATS(i64s, b, a, op), b, a);
+    if (recipe.from == DISTSPAWN_F64)
+        return adds ? (u32s)((f64s)a + (f64s)b)
+                    : blend(BEATS(f64s, b, a, op) | IS_NAN(f64s, b), b, a);
+    return adds ? (u32s)((f32s)a + (f32s)b) : blend(BEATS(f32s, b, a, op) | IS_NAN(f32s, b), b, a);
+}
+
+INLINE u32s finish(u32s values, unsigned divisor, enum distspawn_type type)
+{
+    if (type == DISTSPAWN_F64) {
+        values = divisor > 1 ? (u32s)((f64s)values / (double)divisor) : values;
+        return blend(IS_NAN(f64s, values), (u32s)((u64s){0} + 0x7ff8000000000000), values);
+    }
+    if (type_accumulator(type) == DISTSPAWN_F32) {
+        values = divisor > 1 ? (u32s)((f32s)values / (float)divisor) : values;
+        return blend(IS_NAN(f32s, values), (u32s){0} + 0x7fc00000, values);
+    }
+    return values;
+}
+
+INLINE void store(char *address, u32s values, enum distspawn_type type, bool stream)
+{
+    if (type_size(type) == 2) {
+        u32s rounded = (values + 0x7fff + ((values >> 16) & 1)) >> 16;
+        halves narrow = type == DISTSPAWN_F16 ? simd_to_f16((f32s)values)
+                                              : __builtin_convertvector(rounded, halves);
+
+        memcpy(address, &narrow, sizeof narrow);
+    } else if (stream) {
+        simd_stream(address, values);
+    } else {
+        memcpy(address, &values, sizeof values);
+    }
+}
+
+#define UNROLL 4
+
+/* The job is a copy, which the compiler knows that no store changes. Returns where it stopped. */
+INLINE size_t run_blocks(struct reduce_args job, size_t i, size_t end, struct recipe recipe,
+                         int unroll)
+{
+    size_t lanes = VECTOR_BYTES / type_size(type_accumulator(recipe.from));
+    size_t in_size = type_size(recipe.from), out_size = type_size(recipe.to);
+
+    for (; i + unroll * lanes <= end; i += unroll * lanes) {
+        size_t offset = (job.skip + i) * in_size;
+        const char *source = (const char *)job.sources[0] + offset;
+        u32s values[UNROLL];
+
+#pragma GCC unroll 4
+        for (int v = 0; v < unroll; v++)
+            values[v] = load(source + v * lanes * in_size, recipe.from);
+        for (int s = 1; s < job.source_count; s++) {
+            source = (const char *)job.sources[s] + offset;
+#pragma GCC unroll 4
+            for (int v = 0; v < unroll; v++)
+                values[v] =
+                    combine(values[v], load(source + v * lanes * in_size, recipe.from), recipe);
+        }
+#pragma GCC unroll 4
+        for (int v = 0; v < unroll; v++)
+            store((char *)job.out + (i + v * lanes) * out_size,
+                  finish(values[v], job.divisor, recipe.to), recipe.to, job.bypass_cache);
+    }
+    return i;
+}
+
+INLINE void run(const struct reduce_args *job, size_t first, size_t end, struct recipe recipe)
+{
+    size_t size = type_size(recipe.to), to_boundary = -((uintptr_t)job->out + first * size) % 64;
+    struct reduce_args copy = *job;
+    size_t i = first;
+
+    copy.bypass_cache &= size > 2 && to_boundary % size == 0;
+    if (copy.bypass_cache) {
+        i = MIN(end, first + to_boundary / size);
+        reduce_kernel_portable(job, first, i);
+    }
+    i = run_blocks(copy, i, end, recipe, UNROLL);
+    i = run_blocks(copy, i, end, recipe, 1);
+    if (copy.bypass_cache)
+        simd_end_stream();
+    if (i < end)
+        reduce_kernel_portable(job, i, end);
+}
+
+KERNEL void reduce_kernel_simd(const struct reduce_args *job, size_t first, size_t end)
+{
+    dispatch(job, first, end);
+}
+
+bool reduce_kernel_simd_is_usable(void)
+{
+    static atomic_int known; /* 0 until asked, since cpuid traps in a virtual machine */
+
+    if (!known)
+        known = simd_is_usable() ? 1 : -1;
+    return known > 0;
+}

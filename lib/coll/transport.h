@@ -1,0 +1,44 @@
+/* Messages between the leaders of nodes, over UCX. Connections are made when first used. */
+#pragma once
+
+#include "coll/node.h"
+
+struct transport;
+
+/* The address lasts until net_close. */
+int transport_open(struct transport **out, const void **address, size_t *address_size);
+
+/* Gives it the peers, by node index, and the node to keep an eye on while it waits. */
+int transport_start(struct transport *transport, const struct peer_table *peer_table,
+                    struct node *node);
+
+#define NOBODY (-1)
+
+/* A send and a receive at once. Between two nodes, messages match in order. */
+struct transfer {
+    int to, from; /* either may be NOBODY */
+    const void *out;
+    void *in;
+    size_t out_size, in_size; /* the message may be shorter than in_size */
+    /*
+     * A node that waits for the culprit itself does so at a lower round than one that waits for
+     * that node. So higher rounds wait a little longer, and the first to give up blames rightly.
+     */
+    int round;
+};
+
+int transport_transfer(struct transport *transport, const struct transfer *transfer);
+
+/* Another thread may call these two, even during a transfer. */
+
+/* Fails if a peer has failed or died. With needs_all, it also fails if one has finalized. */
+int transport_check(struct transport *transport, bool needs_all);
+
+/* Has the peers, and every later transfer, fail with the current error. */
+void transport_fail(struct transport *transport, int rc);
+
+/*
+ * Ends every transfer, so that no buffer is touched again. If rc is negative the peers fail with
+ * the current error; otherwise they are given time to receive what we sent. Accepts NULL.
+ */
+void transport_close(struct transport *transport, int rc);

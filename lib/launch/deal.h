@@ -1,7 +1,0 @@
-/* Dealing a node's allowed CPUs to its tasks, as near their GPUs as can be. */
-#pragma once
-
-#include "launch/plan.h"
-
-/* Fills in each task's cpus, given its GPUs. */
-int deal_cpus(struct placement *tasks, const struct request *request, const struct idset *allowed);

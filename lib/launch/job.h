@@ -1,0 +1,18 @@
+/* What the launchers and the ranks that they start must agree on. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "base/env.h"
+#include "base/text.h"
+
+#define RANKS_MAX (1 << 20)
+#define DEFAULT_TIMEOUT 1800 /* seconds: long enough for one rank to write a checkpoint */
+
+/* A batch script, or the shell of salloc, is no task of a step. */
+static inline bool slurm_is_task(const struct env *env)
+{
+    return env->get(env, "SLURM_STEP_NUM_TASKS") && env->get(env, "SLURM_PROCID") &&
+           text_to_int(env->get(env, "SLURM_STEP_ID"), 0, INT_MAX, &(int){0});
+}

@@ -1,0 +1,141 @@
+#include "launch/local_plan.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+#include "base/text.h"
+#include "launch/bind.h"
+
+static int survey_replay(struct local_plan *local, struct allocation *allocation, const char *path)
+{
+    int rc = machine_load(&local->machine, path, NULL);
+
+    if (rc < 0)
+        return rc;
+    text_copy(local->node, sizeof local->node, "the machine");
+    allocation->cpus = local->machine->usable;
+    allocation->visible.pci_ordered = true;
+    visible_list_all(&allocation->visible, local->machine, &allocation->access);
+    return 0;
+}
+
+static int survey_this_machine(struct local_plan *local, struct allocation *allocation,
+                               const char *path)
+{
+    struct gpu_list driver;
+    int rc = visible_read(&allocation->visible, &process_env);
+
+    if (rc < 0 || (rc = bind_current_cpus(&allocation->cpus)) < 0)
+        return rc;
+    gethostname(local->node, sizeof local->node - 1);
+    driver_list_gpus(&driver);
+    driver_check_access(&driver, &allocation->access);
+
+    /* In a Slurm job, GPUs that are not listed belong to other jobs. */
+    bool takes_all = !allocation->visible.listed && !getenv("SLURM_JOB_ID");
+    if (*path)
+        rc = machine_load(&local->machine, path, &driver);
+    else
+        rc = machine_discover(&local->machine,
+                              takes_all || allocation->visible.count ? &driver : NULL);
+    if (rc == 0 && takes_all)
+        visible_list_all(&allocation->visible, local->machine, &allocation->access);
+    return rc;
+}
+
+static int find_entry(const struct allocation *allocation, const struct visible *wanted, int entry,
+                      const struct machine *machine)
+{
+    const struct visible *visible = &allocation->visible;
+    int gpu = visible_resolve(wanted, entry, machine, &allocation->access), index;
+
+    if (text_to_int(wanted->entries[entry], 0, INT_MAX, &index))
+        return index < visible->count ? index : -1;
+    for (index = 0; index < visible->count; index++)
+        if (strcmp(visible->entries[index], wanted->entries[entry]) == 0 ||
+            (gpu != GPU_UNKNOWN &&
+             gpu == visible_resolve(visible, index, machine, &allocation->access)))
+            return index;
+    return -1;
+}
+
+static int narrow_gpus(struct allocation *allocation, const char *list,
+                       const struct local_plan *local)
+{
+    struct visible wanted = allocation->visible;
+    uint64_t taken = 0;
+    int rc = visible_parse_choice(&wanted, list);
+
+    for (int i = 0; rc == 0 && i < wanted.count; i++) {
+        int index = find_entry(allocation, &wanted, i, local->machine);
+
+        if (index < 0)
+            return error_set(ENODEV, "there is no GPU %s: %s has %d visible, numbered from 0",
+                             wanted.entries[i], local->node, allocation->visible.count);
+        if ((taken >> index) & 1)
+            return error_set(EINVAL, "GPU %s is listed twice; to share GPUs use the word share",
+                             wanted.entries[i]);
+        taken |= UINT64_C(1) << index;
+        memcpy(wanted.entries[i], allocation->visible.entries[index], VISIBLE_ENTRY_MAX);
+    }
+    allocation->visible = wanted;
+    return rc;
+}
+
+static int survey(struct local_plan *local, struct allocation *allocation,
+                  const struct local_request *request)
+{
+    const char *path = request->options->topology;
+    int rc = request->replay ? survey_replay(local, allocation, path)
+                             : survey_this_machine(local, allocation, path);
+
+    if (rc == 0 && request->gpus)
+        rc = narrow_gpus(allocation, request->gpus, local);
+    if (rc < 0 || !request->cpus)
+        return rc;
+    if (!idset_within(request->cpus, &allocation->cpus))
+        return error_set(EINVAL, "CPUs %.200s are not all among the allowed ones, %.200s",
+                         IDSET_TEXT(request->cpus), IDSET_TEXT(&allocation->cpus));
+    allocation->cpus = *request->cpus;
+    return 0;
+}
+
+int local_plan_make(struct local_plan *local, const struct local_request *request)
+{
+    struct allocation allocation = {0};
+
+    *local = (struct local_plan){0};
+
+    int rc = survey(local, &allocation, request);
+    if (rc < 0)
+        return rc;
+
+    int gpus = allocation.visible.count, each = MAX(1, request->gpus_per_task);
+    int count = request->task_count;
+    if (count == 0)
+        count = request->options->node_mode ? 1 : MAX(1, gpus / each);
+    if (each > 1 && count * each > gpus)
+        return error_set(EINVAL, "%d tasks with %d GPUs each need more than the %d that %s has",
+                         count, each, gpus, local->node);
+    local->task_count = count;
+    local->allocations = calloc(count, sizeof *local->allocations);
+    local->plan.tasks = calloc(count, sizeof *local->plan.tasks);
+    if (!local->allocations || !local->plan.tasks)
+        return error_no_memory();
+    for (int id = 0; id < count; id++)
+        local->allocations[id] = allocation;
+    return plan_make(&local->plan,
+                     &(struct request){request->options, local->machine, local->node, count,
+                                       local->allocations, .gpus_per_task = each});
+}
+
+void local_plan_clear(struct local_plan *local)
+{
+    free(local->plan.tasks);
+    free(local->allocations);
+    free(local->machine);
+    *local = (struct local_plan){0};
+}

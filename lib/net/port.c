@@ -1,0 +1,158 @@
+#include "net/port.h"
+
+#include <errno.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/text.h"
+#include "net/socket.h"
+
+/* Low, because srun cannot see another host's ephemeral range, and some start at 9000. */
+#define DEFAULT_FIRST 3400
+#define DEFAULT_LAST 7999
+#define PROBE_SECONDS 0.1
+
+struct range {
+    int first, last;
+};
+
+int port_locks_open(struct port_locks *locks)
+{
+    int rc = 0;
+
+    for (int i = 0; i < PORT_COUNT; i++)
+        if ((locks->fds[i] = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) < 0)
+            rc = error_errno("cannot make a socket");
+    if (rc < 0)
+        port_locks_close(locks);
+    return rc;
+}
+
+void port_locks_close(struct port_locks *locks)
+{
+    for (int i = 0; i < PORT_COUNT; i++)
+        fd_close(&locks->fds[i]);
+}
+
+int port_reserve(struct port_locks *locks, int which, int port)
+{
+    struct sockaddr_un address;
+    char name[32];
+    int trial = socket_bind(port);
+
+    if (trial < 0)
+        return trial;
+    close(trial);
+    text_format(name, sizeof name, "distspawn-port-%d", port);
+
+    socklen_t length = socket_abstract_address(&address, name);
+    if (bind(locks->fds[which], (struct sockaddr *)&address, length) < 0)
+        return error_errno("cannot use port %d", port);
+    return 0;
+}
+
+/* The kernel may give a port in this range to any outgoing connection, at any time. */
+static struct range ephemeral_range(void)
+{
+    char text[32], *rest;
+
+    text_read_file(text, sizeof text, "/proc/sys/net/ipv4/ip_local_port_range");
+    int first = (int)strtol(text, &rest, 10);
+    return (struct range){first, (int)strtol(rest, NULL, 10)};
+}
+
+static struct range default_range(void)
+{
+    const struct range usual = {DEFAULT_FIRST, DEFAULT_LAST}, ephemeral = ephemeral_range();
+    const struct range below = {1024, ephemeral.first - 1}, above = {ephemeral.last + 1, 65535};
+
+    if (ephemeral.first > usual.last || ephemeral.last < usual.first)
+        return usual;
+
+    struct range wider = below.last - below.first > above.last - above.first ? below : above;
+    return wider.last - wider.first >= 100 ? wider : usual;
+}
+
+struct search {
+    struct port_locks *locks;
+    const char *master; /* NULL once it has failed to answer */
+    unsigned seed;
+    int master_index;
+};
+
+static bool try_port(struct search *search, int which, int port)
+{
+    if (search->locks)
+        return port_reserve(search->locks, which, port) == 0;
+    if (!search->master)
+        return true;
+
+    int fd = socket_connect(search->master, port, clock_now() + PROBE_SECONDS);
+    if (fd >= 0)
+        close(fd);
+    else if (fd != -ECONNREFUSED)
+        search->master = NULL;
+    return fd < 0;
+}
+
+static int port_at(struct range range, unsigned seed, int index)
+{
+    return range.first +
+           (int)(((uint64_t)seed * PORT_COUNT + index) % (range.last - range.first + 1));
+}
+
+/*
+ * Jobs take ports in pairs, and only the first of a pair is sure to answer a probe. So the master
+ * tries every other port before the rest, and the library begins with the one after the master's.
+ */
+static bool find_port(struct search *search, int ports[PORT_COUNT], int which, struct range range)
+{
+    int size = range.last - range.first + 1, evens = howmany(size, 2);
+
+    for (int i = 0; i < size; i++) {
+        int paired = i < evens ? 2 * i : 2 * (i - evens) + 1;
+        int index = which == PORT_MASTER ? paired : search->master_index + 1 + i;
+        int port = port_at(range, search->seed, index);
+
+        if (port != ports[PORT_MASTER] && try_port(search, which, port)) {
+            ports[which] = port;
+            search->master_index = index;
+            return true;
+        }
+    }
+    return false;
+}
+
+int ports_choose(int ports[PORT_COUNT], const struct port_request *request, unsigned seed,
+                 struct port_locks *locks, const char *master)
+{
+    struct search search = {locks, master, seed, 0};
+    struct range range = {request->first, request->last};
+
+    if (range.first == 0)
+        range = default_range();
+    ports[PORT_MASTER] = request->master;
+    if (request->master && locks && port_reserve(locks, PORT_MASTER, request->master) < 0)
+        return error_set(EADDRINUSE, "port=%d is in use on %s; choose another, or leave port= out",
+                         request->master, master);
+    if (!request->master && !find_port(&search, ports, PORT_MASTER, range))
+        return error_set(EADDRINUSE,
+                         "no port in %d-%d is free on %s; widen ports=, or give port=", range.first,
+                         range.last, master);
+    /* Most programs never use the library's port, so a narrow range must not stop them. */
+    if (!find_port(&search, ports, PORT_LIBRARY, range) &&
+        !find_port(&search, ports, PORT_LIBRARY, default_range()))
+        return error_set(EADDRINUSE, "no second port is free on %s; widen ports=", master);
+    return 0;
+}
+
+int ports_agree(const struct port_request *request, unsigned seed, int index)
+{
+    struct range range = {request->first, request->last};
+
+    return port_at(range.first ? range : (struct range){DEFAULT_FIRST, DEFAULT_LAST}, seed, index);
+}

@@ -1,0 +1,201 @@
+#include "net/socket.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
+
+#define STREAM (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
+
+int endpoint_parse(struct endpoint *endpoint, const char *text)
+{
+    const char *colon = strrchr(text, ':');
+    int length = colon ? (int)(colon - text) : 0;
+    int brackets = length > 2 && text[0] == '[' && text[length - 1] == ']';
+
+    if (length == 0 || !text_to_int(colon + 1, 1, 65535, &endpoint->port) ||
+        !text_format(endpoint->host, HOST_MAX, "%.*s", length - 2 * brackets, text + brackets))
+        return error_set(EINVAL, "'%s' is not HOST:PORT", text);
+    return 0;
+}
+
+void fd_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof value);
+}
+
+int socket_bind(int port)
+{
+    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+    int fd = socket(AF_INET6, STREAM, 0);
+    bool has_v6 = fd >= 0;
+
+    if (has_v6)
+        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    else if ((fd = socket(AF_INET, STREAM, 0)) < 0)
+        return error_errno("cannot make a socket");
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1); /* accepted sockets inherit it */
+    if (bind(fd, has_v6 ? (struct sockaddr *)&v6 : (struct sockaddr *)&v4,
+             has_v6 ? sizeof v6 : sizeof v4) == 0)
+        return fd;
+
+    int rc = error_errno("cannot use port %d", port);
+    close(fd);
+    return rc;
+}
+
+int socket_listen(int port)
+{
+    int fd = socket_bind(port);
+
+    if (fd < 0 || listen(fd, SOMAXCONN) == 0)
+        return fd;
+
+    int rc = error_errno("cannot listen on port %d", port);
+    close(fd);
+    return rc;
+}
+
+static bool is_connected_to_itself(int fd)
+{
+    struct sockaddr_storage near = {0}, far = {0};
+    socklen_t near_size = sizeof near, far_size = sizeof far;
+
+    return getsockname(fd, (struct sockaddr *)&near, &near_size) == 0 &&
+           getpeername(fd, (struct sockaddr *)&far, &far_size) == 0 &&
+           memcmp(&near, &far, near_size) == 0;
+}
+
+int socket_connect_address(const struct sockaddr *address, socklen_t size, double deadline)
+{
+    int fd = socket(address->sa_family, STREAM, 0);
+    int code = 0;
+
+    if (fd < 0)
+        return -errno;
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (connect(fd, address, size) < 0)
+        code = errno;
+    if (code == EINPROGRESS && (code = -socket_await(fd, POLLOUT, deadline)) == 0)
+        getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof code});
+    /* Retrying an idle local port in the ephemeral range ends in TCP's simultaneous open. */
+    if (code == 0 && address->sa_family != AF_UNIX && is_connected_to_itself(fd)) {
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+        code = ECONNREFUSED;
+    }
+    if (code == 0)
+        return fd;
+    close(fd);
+    return -code;
+}
+
+int socket_connect(const char *host, int port, double deadline)
+{
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *addresses;
+    char service[8];
+    int left = 0, fd = -EHOSTUNREACH;
+
+    text_format(service, sizeof service, "%d", port);
+    int rc = getaddrinfo(host, service, &hints, &addresses);
+    if (rc != 0)
+        return error_set(rc == EAI_AGAIN ? EAGAIN : ENXIO, "cannot resolve %s: %s", host,
+                         gai_strerror(rc));
+    for (const struct addrinfo *a = addresses; a; a = a->ai_next)
+        left++;
+    /* An address that drops packets must leave time for the others. */
+    for (const struct addrinfo *a = addresses; a && fd < 0; a = a->ai_next)
+        fd = socket_connect_address(a->ai_addr, a->ai_addrlen,
+                                    clock_now() + (deadline - clock_now()) / left--);
+    freeaddrinfo(addresses);
+    errno = -fd;
+    return fd >= 0 ? fd : error_errno("cannot connect to %s port %d", host, port);
+}
+
+int socket_port(int fd)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } address = {.v6 = {0}};
+
+    if (getsockname(fd, &address.any, &(socklen_t){sizeof address}) < 0)
+        return error_errno("cannot read a socket's port");
+    return ntohs(address.any.sa_family == AF_INET ? address.v4.sin_port : address.v6.sin6_port);
+}
+
+void socket_keep_alive(int fd, int seconds)
+{
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, (seconds + 1) / 2);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, seconds * 1000);
+}
+
+socklen_t socket_abstract_address(struct sockaddr_un *address, const char *name)
+{
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    text_copy(address->sun_path + 1, sizeof address->sun_path - 1, name);
+    return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1);
+}
+
+int socket_await(int fd, short events, double deadline)
+{
+    struct pollfd wanted = {.fd = fd, .events = events};
+
+    do {
+        int ready = poll(&wanted, 1, clock_ms_until(deadline));
+
+        if (ready > 0)
+            return 0;
+        if (ready < 0 && errno != EINTR)
+            return -errno;
+    } while (clock_now() < deadline);
+    return -ETIMEDOUT;
+}
+
+static int transfer(int fd, short direction, char *data, size_t size, double deadline)
+{
+    while (size > 0) {
+        ssize_t moved =
+            direction == POLLOUT ? send(fd, data, size, MSG_NOSIGNAL) : recv(fd, data, size, 0);
+
+        if (moved == 0)
+            return -ECONNRESET;
+        if (moved > 0) {
+            data += moved;
+            size -= moved;
+            continue;
+        }
+        int rc = errno == EAGAIN || errno == EINTR ? socket_await(fd, direction, deadline) : -errno;
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}
+
+int socket_send(int fd, const void *data, size_t size, double deadline)
+{
+    return transfer(fd, POLLOUT, (char *)data, size, deadline);
+}
+
+int socket_receive(int fd, void *data, size_t size, double deadline)
+{
+    return transfer(fd, POLLIN, data, size, deadline);
+}

@@ -1,7 +1,0 @@
-/* A process's descendants, which a subreaper keeps even when their parents die. */
-#pragma once
-
-void family_signal(int signal);
-
-/* Kills and reaps them all. One that will not die within a few seconds is left. */
-void family_end(void);

@@ -1,0 +1,137 @@
+#include "topo/driver.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+#define REPORT_MAX 4096
+
+/* Copies the first word after a label that starts a line. */
+static bool find_field(char *value, size_t size, const char *report, const char *label)
+{
+    const char *line = report;
+
+    while (!text_starts_with(line, label)) {
+        if (!(line = strchr(line, '\n')))
+            return false;
+        line++;
+    }
+    line += strlen(label);
+    line += strspn(line, " \t");
+    return text_format(value, size, "%.*s", (int)strcspn(line, " \t\n"), line);
+}
+
+static unsigned long long find_number(const char *report, const char *label)
+{
+    char value[32];
+
+    return find_field(value, sizeof value, report, label) ? strtoull(value, NULL, 10) : 0;
+}
+
+static void add_nvidia(struct gpu_list *list, const char *directory)
+{
+    struct gpu gpu = {.vendor = VENDOR_NVIDIA};
+    char report[REPORT_MAX], field[16];
+
+    if (!text_read_file(report, sizeof report, "%s/information", directory))
+        return;
+    if (find_field(field, sizeof field, report, "GPU Excluded:") && strcmp(field, "Yes") == 0)
+        return;
+    text_copy(gpu.pci, sizeof gpu.pci, strrchr(directory, '/') + 1);
+    find_field(gpu.uuid, sizeof gpu.uuid, report, "GPU UUID:");
+    /* Minors follow neither PCI order nor Slurm's. */
+    if (find_field(field, sizeof field, report, "Device Minor:"))
+        text_format(gpu.device, sizeof gpu.device, "/dev/nvidia%s", field);
+    list->gpus[list->count++] = gpu;
+}
+
+static void list_nvidia(struct gpu_list *list)
+{
+    glob_t found;
+
+    if (glob("/proc/driver/nvidia/gpus/*", 0, NULL, &found) != 0)
+        return;
+    for (size_t i = 0; i < found.gl_pathc && list->count < GPUS_MAX; i++)
+        add_nvidia(list, found.gl_pathv[i]);
+    globfree(&found);
+    gpu_list_sort_by_pci(list);
+}
+
+/* ROCm numbers GPUs in the order of the compute driver's nodes, which need not be PCI order. */
+static void list_amd(struct gpu_list *list)
+{
+    char report[REPORT_MAX];
+
+    for (int node = 0; list->count < GPUS_MAX; node++) {
+        if (!text_read_file(report, sizeof report,
+                            "/sys/class/kfd/kfd/topology/nodes/%d/properties", node))
+            return;
+        /* A CPU has no SIMD units. A GPU that our cgroup denies reads as empty. */
+        if (find_number(report, "simd_count ") == 0)
+            continue;
+
+        struct gpu *gpu = &list->gpus[list->count++];
+        unsigned long long location = find_number(report, "location_id ");
+
+        *gpu = (struct gpu){.vendor = VENDOR_AMD};
+        /* The partitions of one GPU have function numbers of their own that are not on the bus. */
+        text_format(gpu->pci, sizeof gpu->pci, "%04llx:%02llx:%02llx.0",
+                    find_number(report, "domain "), (location >> 8) & 0xff, (location >> 3) & 0x1f);
+        text_format(gpu->uuid, sizeof gpu->uuid, "GPU-%016llx", find_number(report, "unique_id "));
+        text_format(gpu->device, sizeof gpu->device, "/dev/dri/renderD%llu",
+                    find_number(report, "drm_render_minor "));
+    }
+}
+
+void driver_list_gpus(struct gpu_list *list)
+{
+    list->count = 0;
+    list_nvidia(list);
+    if (list->count == 0)
+        list_amd(list);
+}
+
+/* access() asks the device cgroup without opening the device, which would wake the GPU. */
+static bool check_file(const char *path, struct gpu_access *result)
+{
+    bool allowed = access(path, R_OK | W_OK) == 0;
+
+    result->allowed_files += allowed;
+    result->denied_files += !allowed;
+    return allowed;
+}
+
+void driver_check_access(const struct gpu_list *list, struct gpu_access *result)
+{
+    glob_t found;
+
+    *result = (struct gpu_access){0};
+    for (int i = 0; i < list->count; i++)
+        if (!check_file(list->gpus[i].device, result))
+            result->denied |= UINT64_C(1) << i;
+    /* CUDA makes the device files when it first runs, so finding none at all denies nothing. */
+    if (list->count > 0 && result->allowed_files == 0 && errno == ENOENT)
+        *result = (struct gpu_access){0};
+    if (list->count > 0 || glob("/dev/nvidia[0-9]*", 0, NULL, &found) != 0)
+        return;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        check_file(found.gl_pathv[i], result);
+    globfree(&found);
+}
+
+static int compare_pci(const void *a, const void *b)
+{
+    const char *left = ((const struct gpu *)a)->pci, *right = ((const struct gpu *)b)->pci;
+    int longer = (int)strlen(left) - (int)strlen(right); /* a domain may have five digits */
+
+    return longer ? longer : strcmp(left, right);
+}
+
+void gpu_list_sort_by_pci(struct gpu_list *list)
+{
+    qsort(list->gpus, list->count, sizeof *list->gpus, compare_pci);
+}

@@ -1,0 +1,252 @@
+#include "topo/machine.h"
+
+#include <errno.h>
+#include <hwloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/text.h"
+
+#define LATENCY_BITS 16
+
+struct survey {
+    hwloc_topology_t topology;
+    struct hwloc_distances_s *latencies; /* between NUMA nodes; may be NULL */
+    bool knows_memory_sizes;
+};
+
+static bool is_gpu(const struct hwloc_pcidev_attr_s *pci)
+{
+    enum { VGA = 0x0300, THREE_D = 0x0302, DISPLAY = 0x0380, ACCELERATOR = 0x1200 };
+
+    if (pci->vendor_id == VENDOR_NVIDIA) /* an NVSwitch is of the bridge class */
+        return pci->class_id == VGA || pci->class_id == THREE_D;
+    /* The Rage and ES1000 chips behind server consoles are older than any that computes. */
+    bool is_console = pci->device_id >= 0x3000 && pci->device_id < 0x6000;
+    return pci->vendor_id == VENDOR_AMD && !is_console &&
+           (pci->class_id == VGA || pci->class_id == THREE_D || pci->class_id == DISPLAY ||
+            pci->class_id == ACCELERATOR);
+}
+
+static void describe_gpu(struct gpu *gpu, hwloc_obj_t device)
+{
+    const struct hwloc_pcidev_attr_s *pci = &device->attr->pcidev;
+
+    *gpu = (struct gpu){.vendor = pci->vendor_id};
+    text_format(gpu->pci, sizeof gpu->pci, "%04x:%02x:%02x.%x", (unsigned)pci->domain, pci->bus,
+                pci->dev, pci->func);
+    for (hwloc_obj_t child = device->io_first_child; child; child = child->next_sibling) {
+        const char *nvidia = hwloc_obj_get_info_by_name(child, "NVIDIAUUID");
+        const char *amd = hwloc_obj_get_info_by_name(child, "AMDUUID");
+
+        if (nvidia || amd)
+            text_format(gpu->uuid, sizeof gpu->uuid, "%s%s", amd ? "GPU-" : "", amd ? amd : nvidia);
+    }
+}
+
+static int scan_pci_bus(struct gpu_list *list, hwloc_topology_t topology)
+{
+    bool has_nvidia = false;
+
+    /* One runtime numbers one vendor's GPUs. AMD beside NVIDIA is the CPU's own graphics. */
+    for (hwloc_obj_t device = NULL; (device = hwloc_get_next_pcidev(topology, device));)
+        has_nvidia |= is_gpu(&device->attr->pcidev) && device->attr->pcidev.vendor_id != VENDOR_AMD;
+    for (hwloc_obj_t device = NULL; (device = hwloc_get_next_pcidev(topology, device));) {
+        if (!is_gpu(&device->attr->pcidev) ||
+            (has_nvidia && device->attr->pcidev.vendor_id == VENDOR_AMD))
+            continue;
+        if (list->count == GPUS_MAX)
+            return error_set(E2BIG, "the topology has more than %d GPUs", GPUS_MAX);
+        describe_gpu(&list->gpus[list->count++], device);
+    }
+    gpu_list_sort_by_pci(list);
+    return 0;
+}
+
+static unsigned least_latency(const struct survey *survey, hwloc_const_nodeset_t from,
+                              hwloc_const_nodeset_t to)
+{
+    const struct hwloc_distances_s *table = survey->latencies;
+    hwloc_uint64_t least = (1U << LATENCY_BITS) - 1;
+
+    for (unsigned i = 0; table && i < table->nbobjs; i++) {
+        if (!hwloc_bitmap_isset(from, table->objs[i]->os_index))
+            continue;
+        for (unsigned j = 0; j < table->nbobjs; j++)
+            if (hwloc_bitmap_isset(to, table->objs[j]->os_index))
+                least = MIN(least, table->values[i * table->nbobjs + j]);
+    }
+    return (unsigned)least;
+}
+
+/* Smaller is nearer: first by the climb from an object to one above the CPU, then by latency. */
+static unsigned remoteness(const struct survey *survey, hwloc_obj_t from,
+                           hwloc_const_nodeset_t from_nodes, hwloc_obj_t pu)
+{
+    unsigned climb = 0;
+
+    for (; from->parent && !hwloc_bitmap_isset(from->cpuset, pu->os_index); from = from->parent)
+        climb++;
+    return climb << LATENCY_BITS | least_latency(survey, from_nodes, pu->nodeset);
+}
+
+static bool is_host_memory(const struct survey *survey, hwloc_obj_t node)
+{
+    /* A GPU's memory is labelled, or in older files is a node without CPUs. */
+    if ((node->subtype && strcmp(node->subtype, "GPUMemory") == 0) ||
+        hwloc_bitmap_iszero(node->cpuset) || node->os_index >= IDSET_LIMIT)
+        return false;
+    return node->attr->numanode.local_memory > 0 || !survey->knows_memory_sizes;
+}
+
+static int nearest_host_memory(const struct survey *survey, hwloc_obj_t pu)
+{
+    hwloc_obj_t node = NULL;
+    uint64_t best = UINT64_MAX;
+
+    while ((node = hwloc_get_next_obj_by_type(survey->topology, HWLOC_OBJ_NUMANODE, node))) {
+        hwloc_obj_t above = pu;
+        uint64_t climb = 0;
+
+        if (!is_host_memory(survey, node))
+            continue;
+        for (; above->parent && !hwloc_bitmap_intersects(above->cpuset, node->cpuset); climb++)
+            above = above->parent;
+        /* Among equals, plain DRAM comes before HBM, NVM or CXL, and then the lowest number. */
+        bool special = node->subtype && strcmp(node->subtype, "DRAM") != 0;
+        uint64_t latency = climb ? least_latency(survey, pu->nodeset, node->nodeset) : 0;
+        best = MIN(best, climb << 48 | latency << 32 | (uint64_t)special << 31 | node->os_index);
+    }
+    return best == UINT64_MAX ? -1 : (int)(best % IDSET_LIMIT);
+}
+
+static hwloc_obj_t pu_at(const struct survey *survey, int index)
+{
+    return hwloc_get_obj_by_type(survey->topology, HWLOC_OBJ_PU, index);
+}
+
+static int describe_cpus(struct machine *machine, const struct survey *survey)
+{
+    hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(survey->topology);
+
+    for (int i = 0; i < machine->cpu_count; i++) {
+        hwloc_obj_t pu = pu_at(survey, i);
+        hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(survey->topology, HWLOC_OBJ_CORE, pu);
+        struct cpu *cpu = &machine->cpus[i];
+
+        if (pu->os_index >= IDSET_LIMIT)
+            return error_set(E2BIG, "the topology has CPU numbers above %d", IDSET_LIMIT - 1);
+        cpu->id = (int)pu->os_index;
+        cpu->core = core ? (int)core->logical_index : machine->cpu_count + i;
+        cpu->numa = nearest_host_memory(survey, pu);
+        if (cpu->numa < 0)
+            return error_set(EINVAL, "the topology has no host memory");
+        if (hwloc_bitmap_isset(allowed, cpu->id))
+            idset_add(&machine->usable, cpu->id);
+    }
+    return 0;
+}
+
+/* hwloc hangs a device whose NUMA node has no CPUs from the root, but the kernel knows the node. */
+static hwloc_const_nodeset_t home_nodes(const struct survey *survey, const struct gpu *gpu,
+                                        hwloc_obj_t ancestor)
+{
+    hwloc_obj_t node = NULL;
+    char text[16];
+    int id;
+
+    if (!ancestor->parent && hwloc_topology_is_thissystem(survey->topology) &&
+        text_read_file(text, sizeof text, "/sys/bus/pci/devices/%s/numa_node", gpu->pci) &&
+        text_to_int(text_trim(text), 0, INT_MAX, &id))
+        node = hwloc_get_numanode_obj_by_os_index(survey->topology, id);
+    return node ? node->nodeset : ancestor->nodeset;
+}
+
+static void locate_gpu(struct machine *machine, const struct survey *survey, int index)
+{
+    struct gpu *gpu = &machine->gpus.gpus[index];
+    hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(survey->topology, gpu->pci);
+    unsigned keys[IDSET_LIMIT], floor = 0;
+
+    if (!device)
+        return;
+    machine->located[index] = true;
+    gpu->model = device->attr->pcidev.device_id;
+
+    hwloc_obj_t ancestor = hwloc_get_non_io_ancestor_obj(survey->topology, device);
+    hwloc_const_nodeset_t nodes = home_nodes(survey, gpu, ancestor);
+    for (int i = 0; i < machine->cpu_count; i++)
+        keys[i] = remoteness(survey, ancestor, nodes, pu_at(survey, i));
+
+    /* Number the distinct keys from the least. */
+    for (int distance = 0, left = machine->cpu_count; left > 0; distance++) {
+        unsigned least = UINT_MAX;
+
+        for (int i = 0; i < machine->cpu_count; i++)
+            if (keys[i] >= floor)
+                least = MIN(least, keys[i]);
+        for (int i = 0; i < machine->cpu_count; i++) {
+            if (keys[i] == least) {
+                machine->cpus[i].distance[index] = MIN(distance, UINT8_MAX);
+                left--;
+            }
+        }
+        floor = least + 1;
+    }
+}
+
+static int describe(struct machine *machine, const struct survey *survey,
+                    const struct gpu_list *driver)
+{
+    int rc = describe_cpus(machine, survey);
+
+    machine->gpus_from_driver = driver && driver->count > 0;
+    if (machine->gpus_from_driver)
+        machine->gpus = *driver;
+    else if (rc == 0)
+        rc = scan_pci_bus(&machine->gpus, survey->topology);
+    for (int i = 0; rc == 0 && i < machine->gpus.count; i++)
+        locate_gpu(machine, survey, i);
+    return rc;
+}
+
+int machine_describe(struct machine **out, hwloc_topology_t topology, const struct gpu_list *driver)
+{
+    struct survey survey = {topology, NULL, hwloc_get_root_obj(topology)->total_memory > 0};
+    int cpu_count = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU);
+
+    if (cpu_count < 1 || cpu_count > IDSET_LIMIT)
+        return error_set(E2BIG, "the topology has %d CPUs; it must have 1 to %d", cpu_count,
+                         IDSET_LIMIT);
+
+    struct machine *machine = calloc(1, sizeof *machine + cpu_count * sizeof *machine->cpus);
+    if (!machine)
+        return error_no_memory();
+    machine->cpu_count = cpu_count;
+    hwloc_distances_get_by_type(topology, HWLOC_OBJ_NUMANODE, &(unsigned){1}, &survey.latencies,
+                                HWLOC_DISTANCES_KIND_MEANS_LATENCY, 0);
+
+    int rc = describe(machine, &survey, driver);
+    if (survey.latencies)
+        hwloc_distances_release(topology, survey.latencies);
+    if (rc < 0)
+        free(machine);
+    else
+        *out = machine;
+    return rc;
+}
+
+int machine_count_cores(const struct machine *machine, const struct idset *cpus)
+{
+    int count = 0, last = -1;
+
+    for (int i = 0; i < machine->cpu_count; i++) {
+        if (idset_has(cpus, machine->cpus[i].id) && machine->cpus[i].core != last) {
+            last = machine->cpus[i].core;
+            count++;
+        }
+    }
+    return count;
+}

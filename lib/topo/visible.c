@@ -1,0 +1,209 @@
+#include "topo/visible.h"
+
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/text.h"
+
+#define LIST_MAX (GPUS_MAX * VISIBLE_ENTRY_MAX)
+
+#define CUDA "CUDA_VISIBLE_DEVICES"
+#define HIP "HIP_VISIBLE_DEVICES"
+#define ROCR "ROCR_VISIBLE_DEVICES"
+#define OPENCL "GPU_DEVICE_ORDINAL"
+
+static bool is_entry(const char *text)
+{
+    return text_to_int(text, 0, INT_MAX, &(int){0}) || text_starts_with(text, "GPU-") ||
+           text_starts_with(text, "MIG-");
+}
+
+static int add_entry(struct visible *visible, const char *entry)
+{
+    if (visible->count == GPUS_MAX)
+        return error_set(E2BIG, "the list of GPUs has more than %d entries", GPUS_MAX);
+    if (!text_copy(visible->entries[visible->count++], VISIBLE_ENTRY_MAX, entry))
+        return error_set(EINVAL, "'%s' is too long to name a GPU", entry);
+    return 0;
+}
+
+static int add_range(struct visible *visible, const char *range)
+{
+    char index[16];
+    int first, last, rc = 0;
+
+    if (!text_to_range(range, 0, INT_MAX - 1, &first, &last))
+        return error_set(EINVAL, "'%s' is no GPU's index, range of indices or UUID", range);
+    for (; rc == 0 && first <= last; first++) {
+        text_format(index, sizeof index, "%d", first);
+        rc = add_entry(visible, index);
+    }
+    return rc;
+}
+
+static int parse(struct visible *visible, const char *list, bool is_choice)
+{
+    char copy[LIST_MAX], *rest = copy;
+    int rc = 0;
+
+    visible->listed = true;
+    visible->count = 0;
+    if (!text_copy(copy, sizeof copy, list))
+        return error_set(E2BIG, "the list of GPUs is longer than %d bytes", LIST_MAX - 1);
+    for (char *entry; rc == 0 && (entry = strsep(&rest, ","));) {
+        if (is_entry(entry = text_trim(entry)))
+            rc = add_entry(visible, entry);
+        else if (!is_choice) /* as for CUDA, an invalid entry such as -1 or NoDevFiles is the end */
+            break;
+        else if (*entry)
+            rc = add_range(visible, entry);
+    }
+    return rc;
+}
+
+int visible_parse(struct visible *visible, const char *list)
+{
+    return parse(visible, list, false);
+}
+
+int visible_parse_choice(struct visible *visible, const char *list)
+{
+    return parse(visible, list, true);
+}
+
+/* ROCm applies ROCR's list first, and the other one indexes what is left. */
+static int select_from_rocr(struct visible *visible, const char *rocr)
+{
+    struct visible filtered;
+    int rc = visible_parse(&filtered, rocr);
+
+    for (int i = 0, index; rc == 0 && i < visible->count; i++) {
+        if (text_to_int(visible->entries[i], 0, filtered.count - 1, &index))
+            memcpy(visible->entries[i], filtered.entries[index], VISIBLE_ENTRY_MAX);
+    }
+    return rc;
+}
+
+int visible_read(struct visible *visible, const struct env *env)
+{
+    const char *cuda = env->get(env, CUDA), *hip = env->get(env, HIP), *rocr = env->get(env, ROCR);
+    const char *order = env->get(env, "CUDA_DEVICE_ORDER"), *list = hip ? hip : cuda;
+
+    *visible = (struct visible){
+        .amd_only = !cuda && (hip || rocr),
+        .pci_ordered = !order || strcmp(order, "PCI_BUS_ID") == 0, /* we set it where it is unset */
+    };
+    if (!list && !rocr)
+        return 0;
+
+    int rc = visible_parse(visible, list ? list : rocr);
+    /* Where the two are alike, Slurm has given every vendor's variable the same list. */
+    if (rc == 0 && list && rocr && strcmp(list, rocr) != 0)
+        rc = select_from_rocr(visible, rocr);
+    return rc;
+}
+
+static bool is_allowed(const struct gpu_access *access, int gpu)
+{
+    return !((access->denied >> gpu) & 1);
+}
+
+void visible_list_all(struct visible *visible, const struct machine *machine,
+                      const struct gpu_access *access)
+{
+    visible->count = 0;
+    for (int gpu = 0; gpu < machine->gpus.count; gpu++) {
+        if (is_allowed(access, gpu)) {
+            text_format(visible->entries[visible->count], VISIBLE_ENTRY_MAX, "%d", visible->count);
+            visible->count++;
+        }
+    }
+}
+
+bool visible_equal(const struct visible *a, const struct visible *b)
+{
+    for (int i = 0; i < MIN(a->count, b->count); i++)
+        if (strcmp(a->entries[i], b->entries[i]) != 0)
+            return false;
+    return a->count == b->count;
+}
+
+/* The runtime counts the GPUs that it may open. Slurm's own numbering does not come into it. */
+static int resolve_index(const struct visible *visible, int index, const struct machine *machine,
+                         const struct gpu_access *access)
+{
+    const struct gpu_list *list = &machine->gpus;
+    int found = GPU_UNKNOWN;
+
+    if (access->denied_files > 0 && !machine->gpus_from_driver)
+        return GPU_UNKNOWN;
+    for (int gpu = 0; gpu < list->count; gpu++) {
+        /* CUDA's other order is fastest first, which among equals is PCI order too. */
+        if (!visible->pci_ordered && list->gpus[gpu].model != list->gpus[0].model)
+            return GPU_UNKNOWN;
+        if (is_allowed(access, gpu) && index-- == 0)
+            found = gpu;
+    }
+    return found;
+}
+
+/* A UUID may be cut short as long as it stays unique. */
+static int resolve_uuid(const char *uuid, const struct gpu_list *list,
+                        const struct gpu_access *access)
+{
+    size_t length = strcspn(uuid, "/");
+    int found = GPU_UNKNOWN;
+
+    for (int gpu = 0; gpu < list->count; gpu++) {
+        if (!is_allowed(access, gpu) || strncasecmp(list->gpus[gpu].uuid, uuid, length) != 0)
+            continue;
+        if (found != GPU_UNKNOWN)
+            return GPU_UNKNOWN;
+        found = gpu;
+    }
+    return found;
+}
+
+int visible_resolve(const struct visible *visible, int entry, const struct machine *machine,
+                    const struct gpu_access *access)
+{
+    const char *text = visible->entries[entry];
+    int gpu;
+
+    if (text_to_int(text, 0, INT_MAX, &gpu))
+        gpu = resolve_index(visible, gpu, machine, access);
+    else if (text_starts_with(text, "MIG-GPU-")) /* the old form names the parent */
+        gpu = resolve_uuid(text + strlen("MIG-"), &machine->gpus, access);
+    else if (text_starts_with(text, "MIG-")) /* only NVML knows, unless one GPU is all there is */
+        gpu = resolve_uuid("", &machine->gpus, access);
+    else
+        gpu = resolve_uuid(text, &machine->gpus, access);
+    return gpu != GPU_UNKNOWN && machine->located[gpu] ? gpu : GPU_UNKNOWN;
+}
+
+int visible_write(const struct visible *visible, enum gpu_vendor vendor, const struct env *env)
+{
+    static const char *const followers[] = {CUDA, HIP, ROCR, OPENCL};
+    bool amd = vendor == VENDOR_AMD || visible->amd_only;
+    const char *leader = amd ? ROCR : CUDA;
+    char list[LIST_MAX] = "", ordinals[GPUS_MAX * 3] = "";
+
+    for (int i = 0; i < visible->count; i++) {
+        text_append(list, sizeof list, "%s%s", i ? "," : "", visible->entries[i]);
+        text_append(ordinals, sizeof ordinals, "%s%d", i ? "," : "", i);
+    }
+
+    /*
+     * On AMD the others index the leader's list, so repeating it would narrow twice. Where the
+     * vendor is unknown they go: CUDA's variable alone means the same to both runtimes.
+     */
+    const char *others = vendor == VENDOR_NVIDIA ? list : NULL;
+    int rc = env->set(env, leader, list);
+    for (int i = 0; rc == 0 && i < LENGTH(followers); i++)
+        if (strcmp(followers[i], leader) != 0 && env->get(env, followers[i]))
+            rc = env->set(env, followers[i], amd ? ordinals : others);
+    return rc;
+}

@@ -1,0 +1,153 @@
+#include "common/slurmctld.h"
+
+#include <stdlib.h>
+
+#include <slurm/slurm.h>
+
+#include "base/text.h"
+#include "config.h"
+
+#define SINCE(major, minor) (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(major, minor, 0))
+
+/* Exported by every release, but missing from the installed headers. */
+uint16_t *slurm_get_srun_port_range(void);
+void slurm_xfree(void **memory);
+/* Slurm's own, which a later release may drop. */
+char *slurm_conf_get_address(const char *node) __attribute__((weak));
+
+bool step_identify(struct step_id *id, spank_t spank)
+{
+    return spank_get_item(spank, S_JOB_ID, &id->job) == ESPANK_SUCCESS &&
+           spank_get_item(spank, S_JOB_STEPID, &id->step) == ESPANK_SUCCESS &&
+           id->step < SLURM_MAX_NORMAL_STEP_ID;
+}
+
+static slurm_step_id_t to_slurm(uint32_t job, uint32_t step)
+{
+    return (slurm_step_id_t){.job_id = job, .step_id = step, .step_het_comp = NO_VAL};
+}
+
+static bool holds_rank_zero(const slurm_step_layout_t *layout, uint32_t node)
+{
+    for (int i = 0; i < layout->tasks[node]; i++)
+        if (layout->tids[node][i] == 0)
+            return true;
+    return false;
+}
+
+bool slurmctld_find_nodes(struct step_id id, char first[HOST_MAX], char other[HOST_MAX])
+{
+    slurm_step_id_t step = to_slurm(id.job, id.step);
+    slurm_step_layout_t *layout = slurm_job_step_layout_get(&step);
+
+    first[0] = other[0] = '\0';
+    if (!layout)
+        return false;
+
+    /* The list is sorted by name, so its first host need not hold rank 0. */
+    struct hostlist *hosts = slurm_hostlist_create(layout->node_list);
+    for (uint32_t node = 0; node < layout->node_cnt && !(*first && *other); node++) {
+        char *name = slurm_hostlist_shift(hosts);
+
+        text_copy(holds_rank_zero(layout, node) ? first : other, HOST_MAX, name ? name : "");
+        free(name);
+    }
+    slurm_hostlist_destroy(hosts);
+    slurm_job_step_layout_free(layout);
+    return *first;
+}
+
+void slurmctld_node_address(char address[HOST_MAX], const char *node)
+{
+    node_info_msg_t *info = NULL;
+    const char *found = NULL;
+    void *configured = NULL;
+
+    if (slurm_load_node_single(&info, (char *)node, SHOW_ALL) == SLURM_SUCCESS &&
+        info->record_count == 1)
+        found = info->node_array->node_addr;
+    /* Under PrivateData=nodes there is only slurm.conf, which lacks cloud nodes' addresses. */
+    if (!found && slurm_conf_get_address)
+        found = configured = slurm_conf_get_address(node);
+    text_copy(address, HOST_MAX, found ? found : node);
+    slurm_xfree(&configured);
+    slurm_free_node_info_msg(info);
+}
+
+static job_info_msg_t *load_job(uint32_t job)
+{
+    job_info_msg_t *info = NULL;
+
+#if SINCE(26, 5)
+    slurm_load_job(&info, to_slurm(job, NO_VAL), SHOW_ALL);
+#else
+    slurm_load_job(&info, job, SHOW_ALL);
+#endif
+    return info;
+}
+
+static uint32_t job_id_of(const slurm_job_info_t *job)
+{
+#if SINCE(26, 5)
+    return job->step_id.job_id;
+#else
+    return job->job_id;
+#endif
+}
+
+static void signal_component(uint32_t job, uint32_t step, int signal)
+{
+#if SINCE(25, 11)
+    slurm_step_id_t id = to_slurm(job, step);
+
+    slurm_kill_job_step(&id, signal, 0);
+#elif SINCE(23, 11)
+    slurm_kill_job_step(job, step, signal, 0);
+#else
+    slurm_kill_job_step(job, step, signal);
+#endif
+}
+
+/* The answer for an array's first task lists its siblings too. */
+static const slurm_job_info_t *find_job(const job_info_msg_t *info, uint32_t job)
+{
+    for (uint32_t i = 0; info && i < info->record_count; i++)
+        if (job_id_of(&info->job_array[i]) == job)
+            return &info->job_array[i];
+    return NULL;
+}
+
+bool slurmctld_signal_step(struct step_id id, int signal)
+{
+    job_info_msg_t *info = load_job(id.job);
+    const slurm_job_info_t *job = find_job(info, id.job);
+    bool running = !job || (job->job_state & JOB_STATE_BASE) == JOB_RUNNING;
+
+    /* A heterogeneous job is several, which count their steps together. */
+    job_info_msg_t *components =
+        running && job && job->het_job_id ? load_job(job->het_job_id) : NULL;
+    for (uint32_t i = 0; components && i < components->record_count; i++)
+        signal_component(job_id_of(&components->job_array[i]), id.step, signal);
+    if (running && !components)
+        signal_component(id.job, id.step, signal);
+    slurm_free_job_info_msg(components);
+    slurm_free_job_info_msg(info);
+    return running;
+}
+
+int slurmctld_kill_wait(void)
+{
+    slurm_conf_t *conf = NULL;
+    int seconds = slurm_load_ctl_conf(0, &conf) == SLURM_SUCCESS ? conf->kill_wait : 30;
+
+    slurm_free_ctl_conf(conf);
+    return seconds;
+}
+
+void slurmctld_srun_ports(int *first, int *last)
+{
+    const uint16_t *range = slurm_get_srun_port_range();
+
+    *first = range ? range[0] : 0;
+    *last = range ? range[1] : 0;
+}

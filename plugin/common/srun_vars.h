@@ -1,0 +1,29 @@
+/*
+ * What srun leaves in the environment for the nodes. The names start with SLURM because no others
+ * survive --export=NONE. Tasks do not inherit them.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/env.h"
+
+#define SRUN_VAR_WORDS "SLURM_DISTSPAWN_WORDS"                 /* all the user's words */
+#define SRUN_VAR_SECRET "SLURM_DISTSPAWN_SECRET"               /* the step's */
+#define SRUN_VAR_CHANNEL "SLURM_DISTSPAWN_CHANNEL"             /* the port on which srun listens */
+#define SRUN_VAR_MASTER "SLURM_DISTSPAWN_MASTER"               /* see master.h */
+#define SRUN_VAR_CPU_BIND "SLURM_DISTSPAWN_CPU_BIND"           /* "chosen" or "inherited" */
+#define SRUN_VAR_GPUS_PER_TASK "SLURM_DISTSPAWN_GPUS_PER_TASK" /* as on srun's command line */
+
+/* From sbatch or salloc to each srun of the job. */
+#define SRUN_VAR_JOB_WORDS "SLURM_DISTSPAWN_JOB_WORDS"
+
+static inline void srun_vars_clear(const struct env *env)
+{
+    env->set(env, SRUN_VAR_WORDS, NULL);
+    env->set(env, SRUN_VAR_SECRET, NULL);
+    env->set(env, SRUN_VAR_CHANNEL, NULL);
+    env->set(env, SRUN_VAR_MASTER, NULL);
+    env->set(env, SRUN_VAR_CPU_BIND, NULL);
+    env->set(env, SRUN_VAR_GPUS_PER_TASK, NULL);
+}

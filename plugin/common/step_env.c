@@ -1,0 +1,29 @@
+#include "common/step_env.h"
+
+#include <errno.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+static const char *get(const struct env *env, const char *name)
+{
+    char **entries = NULL;
+
+    spank_get_item(env->context, S_JOB_ENV, &entries);
+    return env_find(entries, name);
+}
+
+static int set(const struct env *env, const char *name, const char *value)
+{
+    spank_err_t rc =
+        value ? spank_setenv(env->context, name, value, 1) : spank_unsetenv(env->context, name);
+
+    if (rc != ESPANK_SUCCESS)
+        return error_set(EINVAL, "Slurm will not set %s: %s", name, spank_strerror(rc));
+    return 0;
+}
+
+struct env step_env(spank_t spank)
+{
+    return (struct env){.get = get, .set = set, .context = spank};
+}

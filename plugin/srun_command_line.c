@@ -1,0 +1,65 @@
+#include "srun_command_line.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+bool command_line_find(char *value, size_t size, const char *prefix, int command_length)
+{
+    FILE *arguments = fopen("/proc/self/cmdline", "re");
+    char *argument = NULL;
+    size_t room = 0;
+    int count = 0;
+    bool found = false, value_follows = false;
+
+    if (!arguments)
+        return false;
+    while (getdelim(&argument, &room, '\0', arguments) > 0)
+        count++;
+    rewind(arguments);
+    while (count-- > command_length && getdelim(&argument, &room, '\0', arguments) > 0) {
+        bool matches = text_starts_with(argument, prefix);
+        const char *equals = matches ? strchr(argument, '=') : NULL;
+
+        if (equals || value_follows)
+            text_copy(value, size, equals ? equals + 1 : argument);
+        found |= equals || value_follows;
+        value_follows = matches && !equals;
+    }
+    free(argument);
+    fclose(arguments);
+    return found;
+}
+
+/* Slurm describes a task's binding in four variables, of which srun takes one as input. */
+static bool was_set_by_slurm(const char *value)
+{
+    static const char *const parts[] = {"SLURM_CPU_BIND_VERBOSE", "SLURM_CPU_BIND_TYPE",
+                                        "SLURM_CPU_BIND_LIST"};
+
+    for (int i = 0; i < 3; i++) {
+        const char *part = getenv(parts[i]);
+
+        value += *value == ',';
+        if (!part || !text_starts_with(value, part))
+            return false;
+        value += strlen(part);
+    }
+    return !*value;
+}
+
+const char *command_line_cpu_bind_origin(void)
+{
+    const char *value = getenv("SLURM_CPU_BIND");
+    char type[8];
+
+    /* In a task, --hint looks just like --cpu-bind. */
+    if (command_line_find(type, sizeof type, "--cpu-b", 0) ||
+        command_line_find(type, sizeof type, "--cpu_b", 0))
+        return "chosen";
+    if (!value)
+        return "";
+    return was_set_by_slurm(value) ? "inherited" : "chosen";
+}

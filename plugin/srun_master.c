@@ -1,0 +1,55 @@
+#include "srun_master.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "net/network.h"
+
+static void choose(struct master_choice *choice, const char *node, const char *other_node)
+{
+    struct master master = {0};
+
+    slurmctld_node_address(master.host, node);
+    text_copy(master.neighbour, sizeof master.neighbour, other_node);
+    if (*other_node && strcmp(master.host, node) != 0) /* a site that gives its nodes a NodeAddr */
+        slurmctld_node_address(master.neighbour, other_node);
+    master.reserved = network_is_this_host(master.host) && port_locks_open(&choice->locks) == 0;
+
+    unsigned seed = ports_seed(choice->id.job, choice->id.step);
+    if (ports_choose(master.ports, &choice->options->ports, seed,
+                     master.reserved ? &choice->locks : NULL, master.host) < 0)
+        master_format_error(choice->text);
+    else
+        master_format(choice->text, &master);
+}
+
+bool master_choice_make(struct master_choice *choice)
+{
+    char node[HOST_MAX], other_node[HOST_MAX];
+
+    /* In a heterogeneous step we know of just one component, and a race says which. */
+    if (choice->components > 1 || !slurmctld_find_nodes(choice->id, node, other_node))
+        return false;
+    choose(choice, node, other_node);
+    return true;
+}
+
+const char *master_choice_answer(struct master_choice *choice,
+                                 const struct channel_message *question)
+{
+    struct master master;
+
+    text_copy(question->rank == 0 ? choice->first_node : choice->other_node, HOST_MAX,
+              question->node);
+    if (question->rank == 0)
+        text_copy(choice->address, sizeof choice->address, question->text);
+    if (!*choice->first_node || (choice->components > 1 && !*choice->other_node))
+        return "";
+    if (!*choice->text)
+        choose(choice, choice->first_node, choice->other_node);
+    if (*choice->address && master_parse(&master, choice->text) == 0) {
+        text_copy(master.host, sizeof master.host, choice->address);
+        master_format(choice->text, &master);
+    }
+    return choice->text;
+}

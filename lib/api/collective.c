@@ -1,4 +1,4 @@
-/* The public collectives: they check the arguments, and hand the call to the team. */
+/* The public collectives. They check the arguments, and pass the call to the communicator. */
 #include "api/job.h"
 
 #include <errno.h>
@@ -14,7 +14,10 @@
 #define refuse(ds, code, format, ...) \
     error_set(code, "rank %d: " format, (ds)->rank_info.rank, __VA_ARGS__)
 
-/* A call is counted before it can be refused, so that it cannot be mistaken for the next one. */
+/*
+ * A call is counted even if it is then refused. Otherwise this rank's next call could be matched
+ * with the other ranks' current one.
+ */
 static inline int begin(distspawn_t *ds, struct call *call, enum distspawn_scope scope)
 {
     if (!ds)
@@ -89,7 +92,9 @@ int distspawn_private_share(distspawn_t *ds, enum distspawn_scope scope, void *b
         return rc;
     if (scope != DISTSPAWN_WORLD || ds->rank_info.settings.rendezvous != RENDEZVOUS_PMIX)
         return end(ds, comm_broadcast(&ds->comm, &call, buffer));
-    /* The barrier finds a dead or absent rank, for which a fence would only wait. */
+    /*
+     * A PMIx fence would only wait for a dead or late rank, so a barrier finds such a rank first.
+     */
     rc = comm_barrier(&ds->comm, &call);
     return end(ds, rc < 0 ? rc : pmix_share(&ds->rank_info, buffer, bytes));
 }

@@ -35,7 +35,7 @@ int distspawn_private_check(distspawn_t *ds)
 
 void distspawn_interrupt(distspawn_t *ds)
 {
-    if (ds) /* every wait looks ten times a second */
+    if (ds) /* every wait checks this ten times a second */
         ds->comm.node.interrupted = true;
 }
 
@@ -61,7 +61,7 @@ int distspawn_private_inspect(distspawn_t *ds, enum distspawn_scope needed)
 void distspawn_private_announce(distspawn_t *ds, int rc)
 {
     pthread_mutex_lock(&ds->lock);
-    node_fail(&ds->comm.node, rc); /* first, as this ends a transfer that net_fail must wait for */
+    node_fail(&ds->comm.node, rc); /* first, since this ends any transfer in progress */
     if (ds->comm.internode.transport)
         transport_fail(ds->comm.internode.transport, rc);
     pthread_mutex_unlock(&ds->lock);

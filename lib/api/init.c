@@ -1,4 +1,7 @@
-/* Joining and leaving a job. */
+/*
+ * Joining and leaving a job. A rank reads its launcher's variables, exchanges peer info with the
+ * others, and maps its node's shared segment. A node's leader also prepares the transport.
+ */
 #include "api/job.h"
 
 #include <errno.h>
@@ -11,8 +14,8 @@
 #include "net/listener.h"
 #include "topo/visible.h"
 
-/* Every rank has just been heard from, so one that takes longer to reach its leader is dead. */
-#define SETTLE_SECONDS 30
+/* All ranks were alive at the rendezvous, so one that takes longer than this to attach is dead. */
+#define ATTACH_SECONDS 30
 
 struct start {
     distspawn_t *ds;
@@ -20,7 +23,7 @@ struct start {
     char failure[ERROR_MAX];
 };
 
-/* A failure goes on the card, so that the other ranks hear of it instead of waiting. */
+/* A leader's failure is sent in its peer info, so that the others learn of it and do not wait. */
 static void make_peer_info(struct peer_info *peer_info, const struct rank_info *rank_info,
                            void *context)
 {
@@ -31,7 +34,7 @@ static void make_peer_info(struct peer_info *peer_info, const struct rank_info *
 
     if (rc == 0 && rank_info->local_size != rank_info->size) {
         rc = transport_open(&start->ds->comm.internode.transport, &address, &size);
-        /* Whether it is needed is not known yet; then its absence is reported later. */
+        /* The job may turn out to fit on one node. If not, connect_nodes reports this. */
         if (rc == -ENOTSUP && rank_info->local_size == 0)
             rc = 0;
     }
@@ -74,18 +77,18 @@ static int lead_node(struct communicator *comm, struct listener *segment_socket,
                      const struct rank_info *rank_info)
 {
     struct node *node = &comm->node;
-    int verdict =
-        peer_table_complete(&comm->peer_table, rank_info->size); /* this sorts the cards */
+    int table_rc =
+        peer_table_complete(&comm->peer_table, rank_info->size); /* this sorts the table */
     int index = peer_table_find(&comm->peer_table, rank_info->rank);
 
     node->peer_info = &comm->peer_table.entries[index];
     if (!segment_socket || node->peer_info->head.status < 0)
-        return verdict;
+        return table_rc;
 
-    /* Even after a bad verdict, since the node's other ranks learn of it through the memory. */
+    /* Create the segment even if the table is wrong: it carries the error to the node's ranks. */
     int rc = node_create(node, segment_socket);
-    if (rc < 0 || verdict < 0)
-        return rc < 0 ? rc : verdict;
+    if (rc < 0 || table_rc < 0)
+        return rc < 0 ? rc : table_rc;
     node->segment->index = index;
     node->segment->count = comm->peer_table.count;
     return connect_nodes(comm);
@@ -104,12 +107,12 @@ static int create_communicator(struct communicator *comm, struct listener *segme
     node->me = rank_info->local_id;
     node->size = node->peer_info->head.rank_count;
     node->spins = 1;
-    node->timeout = MIN(rank_info->settings.timeout, SETTLE_SECONDS);
+    node->timeout = MIN(rank_info->settings.timeout, ATTACH_SECONDS);
     if (node->me == 0)
         rc = lead_node(comm, segment_socket, rank_info);
     else if ((rc = peer_info_check(node->peer_info)) == 0)
         rc = node_fetch(node);
-    if (rc < 0 || (rc = node_settle(node)) < 0)
+    if (rc < 0 || (rc = node_await_joined(node)) < 0)
         return rc;
     node->timeout = rank_info->settings.timeout;
     comm->node_index = node->segment->index;
@@ -226,7 +229,7 @@ int distspawn_init(distspawn_t **out, const char *options)
 
 void distspawn_finalize(distspawn_t *ds)
 {
-    /* A forked child, perhaps in an atexit handler, must not say farewell for its parent. */
+    /* A forked child, perhaps in an atexit handler, must not close its parent's connections. */
     if (ds && ds->owner == getpid())
         leave(ds);
 }

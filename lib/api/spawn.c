@@ -1,4 +1,4 @@
-/* distspawn_spawn */
+/* distspawn_spawn: runs a function in several workers, or in the caller if there is only one. */
 #include <errno.h>
 #include <numaif.h>
 #include <sched.h>
@@ -42,13 +42,13 @@ static int work(const struct worker_group *worker_group)
     distspawn_t *ds;
     int rc = call(worker_group, &ds);
 
-    /* A worker that has failed exits at once, before the others can fail for want of it. */
+    /* A failed worker exits without finalizing, so that its exit is the first to be seen. */
     if (rc == 0)
         distspawn_finalize(ds);
     return rc;
 }
 
-/* What a world of one changes in its caller, to be put back. */
+/* What a single worker changes in the calling process, to be restored afterwards. */
 struct undo {
     int count;
     const char *names[VARIABLES_MAX];

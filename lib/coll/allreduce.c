@@ -1,4 +1,4 @@
-/* Where every all-reduce begins. */
+/* Sets up an all-reduce, and chooses between the one-node and the multi-node algorithms. */
 #include "coll/allreduce.h"
 
 #include "coll/allreduce_stages.h"
@@ -16,7 +16,10 @@ static struct reduction reduction_of(struct communicator *comm, struct call *cal
         .replicas = (int)call->weight,
         .total_replicas = call->weight,
         .type = call->type,
-        /* A fold of replicas must not be rounded yet, and all ranks must stage alike. */
+        /*
+         * A sum of 16-bit replicas is staged as F32, so that it is rounded only once. The choice
+         * follows the kind of call, since ranks with different numbers of replicas must agree.
+         */
         .staged = call->kind == CALL_REPLICAS ? summed : call->type,
         .summed = summed,
         .chunk = NODE_RESULT_BYTES / type_size(summed),
@@ -30,10 +33,10 @@ void task_allreduce(const struct call *call, const void *const in[], void *const
     for (size_t i = 0; i < chunk_count(&r); i++) {
         struct range chunk = chunk_at(&r, i);
 
-        deliver(&r,
-                (struct reduce_args){NULL, in, r.replicas, chunk.first, chunk.count, r.type,
-                                     .op = call->op, divisor_of(&r)},
-                chunk.first);
+        write_outputs(&r,
+                      (struct reduce_args){NULL, in, r.replicas, chunk.first, chunk.count, r.type,
+                                           .op = call->op, divisor_of(&r)},
+                      chunk.first);
     }
 }
 

@@ -3,9 +3,9 @@
 
 #include "coll/communicator.h"
 
-/* The call's weight is the number of inputs, and of outputs. */
+/* call->weight is the number of this task's replicas: the length of in, and of out. */
 int comm_allreduce(struct communicator *comm, struct call *call, const void *const in[],
                    void *const out[]);
 
-/* The same for a task alone. */
+/* The same for a scope of one task, which needs no communicator. */
 void task_allreduce(const struct call *call, const void *const in[], void *const out[]);

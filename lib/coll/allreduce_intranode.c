@@ -1,8 +1,8 @@
-/* The all-reduce of one node's ranks. */
+/* The all-reduce among the ranks of one node. It has three algorithms, chosen by size. */
 #include "coll/allreduce_stages.h"
 
-/* Every rank folds all the outboxes: one sync a chunk. */
-static int reduce_whole(struct reduction *r)
+/* Every rank reduces the whole of all send buffers. That takes only one barrier for each chunk. */
+static int reduce_unsliced(struct reduction *r)
 {
     for (size_t i = 0, first = 0; first < r->call->count; i++, first += r->chunk) {
         struct range chunk = chunk_at(r, i), all = {0, chunk.count};
@@ -13,16 +13,18 @@ static int reduce_whole(struct reduction *r)
         if (rc < 0)
             return rc;
 
-        struct reduce_args job = node_reduce_args(r, chunk, all);
-        job.divisor = divisor_of(r);
-        deliver(r, job, chunk.first);
+        struct reduce_args args = node_reduce_args(r, chunk, all);
+        args.divisor = divisor_of(r);
+        write_outputs(r, args, chunk.first);
     }
     return 0;
 }
 
 /*
- * The same for a close pair, who trade two boxes: each writes where it has just read, which is in
- * its own cache. That needs ranks that never read their own box, and boxes that nothing else uses.
+ * The same for two ranks on one NUMA node. They swap two buffers at each step, so that each writes
+ * where it has just read, which is still in its own cache. The buffers are the slots' result
+ * buffers, since the send buffers belong to one rank and other collectives may still be reading
+ * them.
  */
 static int reduce_pairwise(struct reduction *r)
 {
@@ -41,10 +43,10 @@ static int reduce_pairwise(struct reduction *r)
         int rc = sync_round(r, i);
         if (rc < 0)
             return rc;
-        deliver(r,
-                (struct reduce_args){NULL, sources, 2, 0, chunk.count, r->type, .op = r->call->op,
-                                     divisor_of(r)},
-                first);
+        write_outputs(r,
+                      (struct reduce_args){NULL, sources, 2, 0, chunk.count, r->type,
+                                           .op = r->call->op, divisor_of(r)},
+                      first);
     }
     return 0;
 }
@@ -52,12 +54,12 @@ static int reduce_pairwise(struct reduction *r)
 static void reduce_own_slice(const struct reduction *r, struct range chunk)
 {
     const struct node *node = &r->comm->node;
-    struct reduce_args job = node_reduce_args(r, chunk, slice_of(chunk, node->me, node->size));
+    struct reduce_args args = node_reduce_args(r, chunk, slice_of(chunk, node->me, node->size));
 
-    job.out = node->segment->slots[node->me].results[(node->step + 1) & 1];
-    job.to = r->type;
-    job.divisor = divisor_of(r);
-    reduce_kernel(&job);
+    args.out = node->segment->slots[node->me].results[(node->step + 1) & 1];
+    args.to = r->type;
+    args.divisor = divisor_of(r);
+    reduce_kernel(&args);
 }
 
 static void collect_slices(const struct reduction *r, struct range chunk)
@@ -68,11 +70,14 @@ static void collect_slices(const struct reduction *r, struct range chunk)
         struct range slice = slice_of(chunk, id, node->size);
 
         slice.first += chunk.first;
-        deliver_array(r, node->segment->slots[id].results[node->step & 1], r->type, slice, 1);
+        write_outputs_from(r, node->segment->slots[id].results[node->step & 1], r->type, slice, 1);
     }
 }
 
-/* Each rank folds one slice of a chunk, and all collect the slices a round later. */
+/*
+ * A reduce-scatter and an all-gather: each rank reduces one slice of a chunk, and in the next round
+ * all ranks collect the slices.
+ */
 static int reduce_sliced(struct reduction *r)
 {
     const struct node *node = &r->comm->node;
@@ -98,11 +103,11 @@ int allreduce_intranode(struct reduction *r)
     const struct node *node = &r->comm->node;
     size_t count = r->call->count;
 
-    if (node->is_close_pair && r->call->kind == CALL_ALLREDUCE &&
+    if (node->is_numa_local_pair && r->call->kind == CALL_ALLREDUCE &&
         count * type_size(r->type) > NODE_INLINE_BYTES)
         return reduce_pairwise(r);
-    /* Two ranks move as many bytes either way. */
-    if (node->size == 2 || count * type_size(r->staged) <= WHOLE_BYTES / node->size)
-        return reduce_whole(r);
+    /* With two ranks, slicing would move just as many bytes. */
+    if (node->size == 2 || count * type_size(r->staged) <= UNSLICED_BYTES / node->size)
+        return reduce_unsliced(r);
     return reduce_sliced(r);
 }

@@ -1,4 +1,16 @@
-/* The all-reduce of several nodes, as each node sees it. */
+/*
+ * The all-reduce of several nodes, as each node runs it. It is a pipeline over chunks, so that the
+ * network is busy while the node's ranks reduce. Round k ends with one barrier:
+ *
+ *   before the barrier   every rank        stages chunk k
+ *                        all but leader    reduce a slice each of chunk k-1, into a partial buffer
+ *                        the leader        all-reduces chunk k-2 with the other nodes' leaders
+ *   after it             every rank        writes chunk k-2 to its outputs
+ *
+ * Three chunks are in flight after staging, which is why there are three partial buffers. For a
+ * small message, or alone on its node, the leader reduces the chunk itself and sends it in the same
+ * round.
+ */
 #include "coll/allreduce_stages.h"
 
 static int reduce_among_leaders(struct reduction *r, size_t index, const char *in, char *out)
@@ -13,7 +25,7 @@ static int reduce_among_leaders(struct reduction *r, size_t index, const char *i
     return rc;
 }
 
-/* A node's only rank sends from, and receives into, the caller's own arrays. */
+/* A rank that is alone on its node sends from, and receives into, the caller's own arrays. */
 static int reduce_direct(struct reduction *r)
 {
     for (size_t i = 0; i < chunk_count(r); i++) {
@@ -25,51 +37,56 @@ static int reduce_direct(struct reduction *r)
         if (rc < 0)
             return rc;
         if (divisor_of(r) > 1)
-            deliver_array(r, out, r->type, chunk, divisor_of(r));
+            write_outputs_from(r, out, r->type, chunk, divisor_of(r));
     }
     return 0;
 }
 
-/* With help, the leader is left to the network while the other ranks fold the next chunk. */
-static struct range share_of(const struct reduction *r, struct range chunk, bool helped)
+/*
+ * The part of a chunk that this rank reduces. For large messages the work is offloaded: the leader
+ * only does network I/O, and the other ranks reduce the next chunk meanwhile.
+ */
+static struct range share_of(const struct reduction *r, struct range chunk, bool is_offloaded)
 {
     const struct node *node = &r->comm->node;
 
-    if (helped != (node->me > 0))
+    if (is_offloaded != (node->me > 0))
         return (struct range){0, 0};
-    return helped ? slice_of(chunk, node->me - 1, node->size - 1) : (struct range){0, chunk.count};
+    return is_offloaded ? slice_of(chunk, node->me - 1, node->size - 1)
+                        : (struct range){0, chunk.count};
 }
 
-/* The partial sums that were begun so many syncs ago. */
+/* The partial buffer that was filled this many barriers ago. */
 static char *partial(const struct node *node, size_t age)
 {
     return node->segment->partials[(node->step - age) % NODE_PARTIALS];
 }
 
-static void reduce_share(const struct reduction *r, struct range chunk, bool helped)
+static void reduce_share(const struct reduction *r, struct range chunk, bool is_offloaded)
 {
-    struct range share = share_of(r, chunk, helped);
-    struct reduce_args job = node_reduce_args(r, chunk, share);
+    struct range share = share_of(r, chunk, is_offloaded);
+    struct reduce_args args = node_reduce_args(r, chunk, share);
 
-    job.out = partial(&r->comm->node, 0) + share.first * type_size(r->summed);
-    job.to = r->summed;
-    reduce_kernel(&job);
+    args.out = partial(&r->comm->node, 0) + share.first * type_size(r->summed);
+    args.to = r->summed;
+    reduce_kernel(&args);
 }
 
 static int reduce_pipelined(struct reduction *r)
 {
     struct node *node = &r->comm->node;
-    bool helped =
-        node->size > 1 && r->call->count * type_size(r->staged) * node->size > WHOLE_BYTES;
-    size_t chunks = chunk_count(r), lag = helped ? 2 : 1; /* rounds from staging to the network */
+    bool is_offloaded =
+        node->size > 1 && r->call->count * type_size(r->staged) * node->size > UNSLICED_BYTES;
+    size_t chunks = chunk_count(r),
+           lag = is_offloaded ? 2 : 1; /* rounds from staging to the network */
 
     for (size_t round = 0; round < chunks + lag; round++) {
         int rc = 0;
 
         if (round >= 1 && round <= chunks)
-            reduce_share(r, chunk_at(r, round - 1), helped);
+            reduce_share(r, chunk_at(r, round - 1), is_offloaded);
         if (round < chunks)
-            stage(r, chunk_at(r, round), share_of(r, chunk_at(r, round), helped));
+            stage(r, chunk_at(r, round), share_of(r, chunk_at(r, round), is_offloaded));
         if (round >= lag && node->me == 0) {
             rc = reduce_among_leaders(r, round - lag, partial(node, lag - 1),
                                       partial(node, lag - 1));
@@ -79,8 +96,8 @@ static int reduce_pipelined(struct reduction *r)
             return rc;
         if (round >= lag) {
             r->total_replicas = node_flag(node, 0, node->step)->call.weight;
-            deliver_array(r, partial(node, lag), r->summed, chunk_at(r, round - lag),
-                          divisor_of(r));
+            write_outputs_from(r, partial(node, lag), r->summed, chunk_at(r, round - lag),
+                               divisor_of(r));
         }
     }
     return 0;

@@ -1,4 +1,7 @@
-/* What a rank says it is doing at the start of a collective, so that disagreement is an error. */
+/*
+ * A description of a collective call. Ranks compare theirs at its start, so that different calls
+ * give an error and not a hang or a wrong result.
+ */
 #pragma once
 
 #include <stdbool.h>

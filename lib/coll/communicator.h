@@ -1,4 +1,7 @@
-/* The collectives of a job of several ranks: within the node, and through its leader beyond it. */
+/*
+ * The host collectives of a job of several ranks. Each runs over shared memory within a node.
+ * Between nodes only the leaders, which are each node's first rank, take part.
+ */
 #pragma once
 
 #include "coll/internode.h"
@@ -6,12 +9,12 @@
 struct communicator {
     struct peer_table peer_table;
     struct node node;
-    struct internode internode; /* it has a net on leaders only */
+    struct internode internode; /* only leaders have its transport */
     int node_index, node_count;
     const void **sources; /* room for one pointer for each rank of the node */
 };
 
-/* A call's scope is NODE or WORLD. A team that has failed is not used again. */
+/* A call's scope is NODE or WORLD. A communicator must not be used again after a failure. */
 int comm_barrier(struct communicator *comm, struct call *call);
 int comm_broadcast(struct communicator *comm, struct call *call, void *buffer);
 int comm_allgather(struct communicator *comm, struct call *call, const void *mine, void *all,

@@ -1,4 +1,4 @@
-/* The collectives that only move bytes. */
+/* Barrier, broadcast and all-gather, which move bytes without reducing them. */
 #include "coll/communicator.h"
 
 #include <errno.h>
@@ -11,7 +11,9 @@ static bool is_internode_leader(const struct communicator *comm, const struct ca
     return comm->node.me == 0 && comm_spans_nodes(comm, call);
 }
 
-/* The first sync checks the call, if one is given, and there is always at least one. */
+/*
+ * It passes at least one barrier even for no bytes, and compares the call, if given, in the first.
+ */
 static int node_broadcast(struct node *node, const struct call *call, char *buffer, size_t bytes,
                           int root)
 {
@@ -33,7 +35,7 @@ static int node_broadcast(struct node *node, const struct call *call, char *buff
     return 0;
 }
 
-/* Ranks whose all is NULL only give. */
+/* A rank that passes NULL for all contributes its bytes but receives nothing. */
 static int node_gather(struct node *node, const struct call *call, const char *mine, char *all)
 {
     size_t done = 0, bytes = call->count;
@@ -70,7 +72,7 @@ int comm_broadcast(struct communicator *comm, struct call *call, void *buffer)
     struct node *node = &comm->node;
     int root =
         call->scope == DISTSPAWN_NODE ? call->root : peer_info_find(node->peer_info, call->root);
-    /* Where the root is on another node, the bytes go round this one afterwards. */
+    /* If the root is on this node, its ranks get the bytes before the other nodes. Else after. */
     size_t before = root >= 0 ? call->count : 0;
     int rc = node_broadcast(node, call, buffer, before, root);
 

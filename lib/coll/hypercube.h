@@ -1,6 +1,9 @@
 /*
- * Nodes as the corners of a hypercube, so that each talks to a logarithm of the others. Where their
- * number is no power of two, the first corners have a guest, the next node, for which they speak.
+ * The nodes as the vertices of a hypercube, so that each talks to only log2(n) others.
+ *
+ * If n is no power of two, some nodes are extra. Each of the first vertices is then paired with
+ * one: the extra node sends it its data at the start, and receives the result at the end. With 6
+ * nodes, the vertices are nodes 0, 2, 4 and 5, and nodes 1 and 3 are extra.
  */
 #pragma once
 
@@ -9,8 +12,8 @@
 struct hypercube {
     int node, nodes;
     int vertices;    /* a power of two */
-    int vertex;      /* ours, or our host's */
-    int paired_node; /* our guest or host, or -1 */
+    int vertex;      /* ours, or that of our paired node if we are extra */
+    int paired_node; /* or -1 */
     bool is_extra;
 };
 
@@ -21,7 +24,7 @@ static inline int hypercube_vertex_of(const struct hypercube *hypercube, int nod
     return node < 2 * extras ? node / 2 : node - extras;
 }
 
-/* The node at a corner. One corner past the last gives the number of nodes. */
+/* The node at a vertex. One past the last vertex gives the number of nodes. */
 static inline int hypercube_node_at(const struct hypercube *hypercube, int vertex)
 {
     int extras = hypercube->nodes - hypercube->vertices;
@@ -40,13 +43,13 @@ static inline struct hypercube hypercube_of(int node, int nodes)
     return hypercube;
 }
 
-/* The node across the edge that a single bit names. */
+/* The node whose vertex differs from ours in this bit. */
 static inline int hypercube_partner(const struct hypercube *hypercube, int bit)
 {
     return hypercube_node_at(hypercube, hypercube->vertex ^ bit);
 }
 
-/* For struct transfer: round 0 is a guest's report to its host, and the last is the answer. */
+/* The round, for struct transfer, that uses this bit. Round 0 is an extra node's send. */
 static inline int hypercube_round(int bit)
 {
     return __builtin_ctz(bit) + 1;

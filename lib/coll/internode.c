@@ -1,7 +1,10 @@
 /* The choice of an algorithm for the all-reduce among leaders. */
 #include "coll/internode.h"
 
-/* More nodes mean more rounds that carry everything, so halving takes over sooner. */
+/*
+ * Recursive doubling sends the whole message in every round, so with more than two nodes
+ * Rabenseifner's algorithm wins at a smaller size.
+ */
 #define PIGGYBACK_BYTES_AMONG_MANY (16 * KIB)
 #define RING_SEGMENT_BYTES (32 * KIB)
 
@@ -17,7 +20,10 @@ int internode_allreduce(struct internode *internode, struct call *call, const st
     int rc = call ? internode_agree(internode, call, NULL) : 0;
     if (rc < 0)
         return rc;
-    /* A guest doubles its host's traffic. A ring has none, but takes a round for each node. */
+    /*
+     * An extra node doubles the traffic of its paired node. A ring avoids that, but takes a round
+     * for each node, so it pays only for large messages.
+     */
     if (hypercube->nodes > hypercube->vertices && bytes / hypercube->nodes >= RING_SEGMENT_BYTES)
         return internode_ring(internode, vector);
     return internode_rabenseifner(internode, vector);

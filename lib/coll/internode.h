@@ -1,4 +1,4 @@
-/* Collectives among the leaders of nodes. */
+/* Collectives among the leaders of the nodes. Each algorithm has a file, internode_*.c. */
 #pragma once
 
 #include "coll/hypercube.h"
@@ -12,10 +12,10 @@ struct internode {
     struct transport *transport;
     const struct peer_table *peer_table;
     struct hypercube hypercube;
-    char *scratch; /* ACROSS_CHUNK_BYTES */
+    char *scratch; /* INTERNODE_CHUNK_BYTES long */
 };
 
-/* An array to reduce, of ACROSS_CHUNK_BYTES at most and in an accumulator's type. */
+/* An array to reduce: at most INTERNODE_CHUNK_BYTES, in a type from type_accumulator. */
 struct vector {
     const char *in;
     char *out; /* may equal in */
@@ -25,12 +25,13 @@ struct vector {
 };
 
 /*
- * Every collective opens with this, by recursive doubling. It checks that all nodes make the same
- * call, and totals its weight. A rider of ACROSS_RIDER_BYTES at most is reduced on the way.
+ * Every collective begins with this exchange, by recursive doubling. It checks that all nodes are
+ * making the same call, and sums their weights. A vector of at most INTERNODE_PIGGYBACK_BYTES can
+ * be reduced in the same messages, so that a small all-reduce needs no others.
  */
 int internode_agree(struct internode *internode, struct call *call, const struct vector *piggyback);
 
-/* Opens with across_agree if call is not NULL, and chooses the algorithm. */
+/* Chooses an algorithm by size. Unless call is NULL, it begins with internode_agree. */
 int internode_allreduce(struct internode *internode, struct call *call,
                         const struct vector *vector);
 
@@ -39,7 +40,7 @@ int internode_ring(struct internode *internode, const struct vector *vector);
 
 int internode_broadcast(struct internode *internode, void *buffer, size_t bytes, int root_node);
 
-/* all holds bytes for each rank, node after node. This node's are there already. */
+/* all has room for bytes from each rank, ordered by node. This node's part is already filled in. */
 int internode_allgather(struct internode *internode, char *all, size_t bytes);
 
 static inline void vector_reduce(const struct vector *vector, void *out, const void *left,

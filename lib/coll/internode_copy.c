@@ -1,4 +1,4 @@
-/* Broadcast and all-gather along the cube's edges. */
+/* Broadcast by a binomial tree, and all-gather by recursive doubling, on the hypercube. */
 #include "coll/internode.h"
 
 static int broadcast_chunk(struct internode *internode, char *chunk, size_t size, int root)
@@ -14,7 +14,7 @@ static int broadcast_chunk(struct internode *internode, char *chunk, size_t size
                    : internode_receive(internode, hypercube->paired_node, chunk, size, last_round);
     if (hypercube->paired_node == root)
         rc = internode_receive(internode, root, chunk, size, 0);
-    /* A binomial tree: the corners that have the chunk double with each edge. */
+    /* The number of vertices that have the chunk doubles in each round. */
     for (int bit = 1; rc == 0 && bit < hypercube->vertices; bit *= 2) {
         if (from_root < bit)
             rc = internode_send(internode, hypercube_partner(hypercube, bit), chunk, size,
@@ -79,10 +79,10 @@ int internode_allgather(struct internode *internode, char *all, size_t bytes)
 {
     const struct hypercube *hypercube = &internode->hypercube;
     size_t total = block_of(internode, all, bytes, 0, hypercube->nodes).size;
-    int guest = hypercube->node | 1, last_round = hypercube_round(hypercube->vertices), rc = 0;
+    int extra_node = hypercube->node | 1, last_round = hypercube_round(hypercube->vertices), rc = 0;
 
     if (hypercube->paired_node != NOBODY) {
-        struct block block = block_of(internode, all, bytes, guest, guest + 1);
+        struct block block = block_of(internode, all, bytes, extra_node, extra_node + 1);
 
         rc = hypercube->is_extra
                  ? internode_send(internode, hypercube->paired_node, block.data, block.size, 0)

@@ -1,6 +1,6 @@
 /*
- * Rabenseifner's all-reduce: partners split what they hold in half until each corner has reduced a
- * part of its own, and then retrace their steps to gather the parts.
+ * Rabenseifner's all-reduce: a reduce-scatter by recursive halving, after which each vertex holds
+ * one reduced part, and then an all-gather by recursive doubling.
  */
 #include "coll/internode.h"
 

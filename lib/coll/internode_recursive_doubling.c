@@ -1,4 +1,4 @@
-/* Recursive doubling: the fewest rounds, each with the whole message. */
+/* Recursive doubling: the fewest rounds, each of which carries the whole message. */
 #include "coll/internode.h"
 
 struct message {
@@ -16,14 +16,17 @@ struct doubling {
     size_t size;
 };
 
-/* Sends ours if asked, and takes in a peer's. Both ends fold the lower node's first. */
+/*
+ * Receives a peer's message, sending ours if asked, and reduces the two. Both ends put the lower
+ * node's operand first, so that they get the same bits.
+ */
 static int merge(const struct doubling *doubling, int peer, bool sends, int round)
 {
     const struct internode *internode = doubling->internode;
     const struct peer_info *entries = internode->peer_table->entries;
     struct message *mine = doubling->mine, *theirs = doubling->theirs;
     bool we_are_lower = internode->hypercube.node < peer;
-    /* There is room for any message, as the peer may be making another call. */
+    /* Accept a message of any size, since the peer may be making a different call. */
     int rc = transport_transfer(internode->transport,
                                 &(struct transfer){sends ? peer : NOBODY, peer, mine, theirs,
                                                    doubling->size, sizeof *theirs, round});

@@ -1,7 +1,7 @@
-/* The ring all-reduce: each segment goes round once to be reduced, and once more to be spread. */
+/* The ring all-reduce: each segment goes round once to be reduced, and once more to be copied. */
 #include "coll/internode.h"
 
-#define ROUNDS_MAX 16 /* that earn more patience */
+#define ROUNDS_MAX 16 /* later rounds get no longer a timeout; see struct transfer */
 
 static size_t segment_start(const struct vector *vector, int segment, int nodes)
 {

@@ -1,4 +1,7 @@
-/* Waiting for the node's other ranks: spin, then yield, then sleep and look for the dead. */
+/*
+ * The node's barrier. A waiting rank spins, then yields, and then sleeps on a futex, from which it
+ * wakes regularly to check for dead or failed ranks.
+ */
 #include "coll/node.h"
 
 #include <errno.h>
@@ -11,7 +14,7 @@
 #define SPINS_MIN 2
 #define SPINS_MAX 128
 #define YIELD_SECONDS 300e-6
-#define SLEEP_SECONDS 0.1   /* between looks for a dead rank */
+#define SLEEP_SECONDS 0.1   /* between checks for a dead rank */
 #define HEARTBEAT_SECONDS 1 /* after which the leader itself counts as stalled */
 
 static inline void cpu_relax(void)
@@ -23,7 +26,7 @@ static inline void cpu_relax(void)
 #endif
 }
 
-/* The first rank from this one on that has not reached our step, or the node's size. */
+/* Gives the first rank from id on that has not reached our step, or node->size if all have. */
 static inline int first_missing(const struct node *node, int id)
 {
     while (id < node->size &&
@@ -35,10 +38,10 @@ static inline int first_missing(const struct node *node, int id)
 
 static bool is_gone(const struct node *node, int id)
 {
-    struct flock life = {.l_type = F_WRLCK, .l_start = id, .l_len = 1};
+    struct flock liveness_lock = {.l_type = F_WRLCK, .l_start = id, .l_len = 1};
 
     return id != node->me && node->segment->slots[id].joined &&
-           fcntl(node->memory, F_GETLK, &life) == 0 && life.l_type == F_UNLCK;
+           fcntl(node->memory, F_GETLK, &liveness_lock) == 0 && liveness_lock.l_type == F_UNLCK;
 }
 
 int node_check(const struct node *node, bool needs_all)
@@ -49,7 +52,7 @@ int node_check(const struct node *node, bool needs_all)
     while (gone < node->size &&
            (!is_gone(node, gone) || (!needs_all && segment->slots[gone].finished)))
         gone++;
-    /* Read afterwards: a rank that fails says why, and then leaves. */
+    /* The failure is read after the locks, because a rank stores its error and then exits. */
     if (segment->failure < 0)
         return error_set(-segment->failure, "%.*s", ERROR_MAX, segment->message);
     if (node->interrupted)
@@ -76,12 +79,15 @@ static int sleep_until_all_arrive(struct node *node, int missing, double deadlin
 
         segment->sleepers = 1;
         atomic_thread_fence(memory_order_seq_cst);
-        /* Checked last, as a rank may have left just because it had finished. */
+        /* Check the flags once more: a rank may have exited only because its work was done. */
         if ((missing = first_missing(node, missing)) == node->size)
             return 0;
         if (rc < 0)
             return rc;
-        /* A leader that is waiting for other nodes will know better whom to blame. */
+        /*
+         * While the leader is waiting for other nodes, leave the timeout to it, since it knows
+         * which of them is late.
+         */
         if (clock_now() > MAX(deadline, missing == 0 ? segment->heartbeat + HEARTBEAT_SECONDS : 0))
             return error_set(ETIMEDOUT, "rank %d on %s did not take part within the timeout",
                              node->peer_info->ranks[missing], node->peer_info->head.name);
@@ -103,7 +109,7 @@ static int wait_slowly(struct node *node, int missing)
     return sleep_until_all_arrive(node, missing, start + node->timeout);
 }
 
-/* Spinning only delays a rank that needs our core, so we spin less when it has not been paying. */
+/* Spinning delays a rank that shares our core, so the spin count halves whenever it was in vain. */
 static inline int wait_for_all(struct node *node)
 {
     int missing = first_missing(node, 0);
@@ -122,7 +128,7 @@ static inline int wait_for_all(struct node *node)
 
 static void wake_sleepers(struct node_segment *segment)
 {
-    /* Either we see the sleeper's mark, or it has seen our flag. */
+    /* With the fence, either we see that a rank is going to sleep, or it sees our flag. */
     atomic_thread_fence(memory_order_seq_cst);
     if (atomic_load_explicit(&segment->sleepers, memory_order_relaxed) &&
         atomic_exchange(&segment->sleepers, 0))
@@ -137,7 +143,7 @@ int node_sync(struct node *node, const struct call *call)
         mine->call = *call;
     atomic_store_explicit(&mine->step, (unsigned)node->step, memory_order_release);
 
-    /* Sleepers wait for everyone, so waking them can be left until we have seen everyone. */
+    /* A sleeping rank needs every flag, so there is no point in waking it before all are set. */
     int rc = wait_for_all(node);
     if (rc < 0)
         return rc;

@@ -1,8 +1,18 @@
 /*
- * The ranks of one node, in lockstep over shared memory.
+ * The shared-memory protocol between the ranks of one node. They map one segment, which has a
+ * common header and a slot for each rank. A slot has two flags and two buffers, used in turn.
  *
- * A rank writes to its outbox and calls node_sync, after which it may read everyone's until it next
- * writes. Boxes are used in turn, so one sync a round is enough.
+ * The ranks advance in lockstep. In each step a rank:
+ *
+ *   1. writes its data to node_send_buffer,
+ *   2. calls node_sync, which stores the step's number in its flag and waits for all other flags,
+ *   3. reads the others' data from node_peer_buffer, until it next calls node_sync.
+ *
+ * One barrier a step is enough. A rank cannot reuse a buffer until two steps later, and by then
+ * every other rank has passed the barrier in between, and so has finished reading it.
+ *
+ * Each rank holds a file lock on one byte of the segment, which the kernel drops when it dies. That
+ * is how the others find a dead rank. A rank that fails leaves its error in the header.
  */
 #pragma once
 
@@ -20,7 +30,10 @@
 #define NODE_PARTIALS 3
 #define NODE_INLINE_BYTES 32
 
-/* One cache line, with one writer. A small payload travels with the flag that announces it. */
+/*
+ * One cache line, written only by its rank. Up to NODE_INLINE_BYTES of data are put here instead of
+ * in a buffer, so that a small message costs a single cache miss.
+ */
 struct node_flag {
     alignas(128) atomic_uint step; /* 128, as a CPU may fetch lines in pairs */
     struct call call;
@@ -30,7 +43,7 @@ struct node_flag {
 struct rank_slot {
     struct node_flag flags[2];
     alignas(128) atomic_bool joined;
-    atomic_bool finished; /* it has finalized, as against died */
+    atomic_bool finished; /* it has finalized, so its missing lock is no death */
     unsigned numa;
     alignas(4096) char buffers[2][NODE_BUFFER_BYTES];
     char results[2][NODE_RESULT_BYTES];
@@ -43,35 +56,35 @@ struct node_segment {
     char message[ERROR_MAX];
     _Atomic double heartbeat; /* when the leader was last seen waiting for other nodes */
     int index, count;         /* of this node, and of the job's nodes */
-    /* The node's sums on their way through the network. */
+    /* The node's partial results, while the leader reduces them with the other nodes'. */
     alignas(4096) char partials[NODE_PARTIALS][NODE_PARTIAL_BYTES];
     struct rank_slot slots[];
 };
 
 struct node {
     struct node_segment *segment;
-    int memory; /* the descriptor, on which each rank locks a byte for as long as it lives */
+    int memory; /* the memfd behind the segment */
     int me, size;
     const struct peer_info *peer_info;
-    uint64_t step; /* syncs so far */
+    uint64_t step; /* the number of calls to node_sync so far */
     double timeout;
     atomic_bool interrupted; /* by another thread, or a signal handler */
-    bool is_close_pair;      /* two ranks, on one NUMA node */
+    bool is_numa_local_pair; /* two ranks, on one NUMA node */
     int spins;               /* how long to spin before yielding; it adapts */
 };
 
-/* The leader's socket, which must exist before its card is sent. */
+/* Opens the leader's socket for handing out the segment, and puts its name in the peer header. */
 struct listener;
 int node_listen(struct listener **segment_socket, struct peer_header *head);
 
-/* The leader makes the memory and hands it out at the door; the others fetch it. */
+/* The leader creates the segment and serves it on that socket. The other ranks fetch it. */
 int node_create(struct node *node, struct listener *segment_socket);
 int node_fetch(struct node *node);
-/* The first sync, after which all have joined. */
-int node_settle(struct node *node);
+/* The first barrier, after which every rank has mapped the segment. */
+int node_await_joined(struct node *node);
 void node_leave(struct node *node);
 
-/* With a call, it also checks that all ranks are making the same one. */
+/* The barrier that ends a step. Given a call, it checks that all ranks are making the same one. */
 int node_sync(struct node *node, const struct call *call);
 
 /* For the leader to call while it waits for other nodes. Fails if a rank of this one has. */
@@ -94,12 +107,13 @@ static inline char *node_buffer(const struct node *node, int id, uint64_t step, 
                                       : node->segment->slots[id].buffers[step & 1];
 }
 
-/* Where to write so many bytes before the next sync, and to read them after it. */
+/* Where to write this many bytes before the next node_sync. */
 static inline char *node_send_buffer(const struct node *node, size_t bytes)
 {
     return node_buffer(node, node->me, node->step + 1, bytes);
 }
 
+/* Where to read what a rank wrote before the last node_sync. */
 static inline const char *node_peer_buffer(const struct node *node, int id, size_t bytes)
 {
     return node_buffer(node, id, node->step, bytes);

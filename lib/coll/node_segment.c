@@ -1,6 +1,7 @@
 /*
- * Getting a node's ranks into one piece of memory. It is a memfd, passed over a socket: it has no
- * name for another user to open, needs no room in /dev/shm, and goes with its last holder.
+ * Creating and mapping a node's shared segment. It is a memfd that the leader passes over a local
+ * socket. So it has no name for another user to open, needs no room in /dev/shm, and is freed when
+ * the last rank exits.
  */
 #include "coll/node.h"
 
@@ -46,9 +47,9 @@ int node_listen(struct listener **segment_socket, struct peer_header *head)
 }
 
 /* Each rank allocates the pages that it will write, which puts them on its own NUMA node. */
-static int move_in(struct node *node)
+static int attach(struct node *node)
 {
-    struct flock life = {.l_type = F_WRLCK, .l_start = node->me, .l_len = 1};
+    struct flock liveness_lock = {.l_type = F_WRLCK, .l_start = node->me, .l_len = 1};
     off_t start = node->me == 0 ? 0 : (off_t)slot_offset(node->me);
     off_t size = (off_t)slot_offset(node->me + 1) - start;
     int rc;
@@ -66,49 +67,49 @@ static int move_in(struct node *node)
     node->segment = memory;
     /* Data loaders that the program forks need none of it. They do not inherit the lock either. */
     madvise(memory, slot_offset(node->size), MADV_DONTFORK);
-    if (fcntl(node->memory, F_SETLK, &life) < 0)
+    if (fcntl(node->memory, F_SETLK, &liveness_lock) < 0)
         return error_errno("cannot lock the node's shared memory");
     getcpu(NULL, &node->segment->slots[node->me].numa);
     node->segment->slots[node->me].joined = true;
     return 0;
 }
 
-struct parcel {
+struct fd_message {
     char byte;
     struct iovec data;
     alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     struct msghdr message;
 };
 
-static struct cmsghdr *parcel_init(struct parcel *parcel)
+static struct cmsghdr *fd_message_init(struct fd_message *fd_message)
 {
-    *parcel = (struct parcel){
-        .data = {&parcel->byte, 1},
-        .message = {.msg_iov = &parcel->data,
+    *fd_message = (struct fd_message){
+        .data = {&fd_message->byte, 1},
+        .message = {.msg_iov = &fd_message->data,
                     .msg_iovlen = 1,
-                    .msg_control = parcel->control,
-                    .msg_controllen = sizeof parcel->control},
+                    .msg_control = fd_message->control,
+                    .msg_controllen = sizeof fd_message->control},
     };
-    return (struct cmsghdr *)parcel->control;
+    return (struct cmsghdr *)fd_message->control;
 }
 
-static bool hand_over(int fd, int memory)
+static bool send_segment_fd(int fd, int memory)
 {
-    struct parcel parcel;
-    struct cmsghdr *header = parcel_init(&parcel);
-    struct ucred guest;
+    struct fd_message fd_message;
+    struct cmsghdr *header = fd_message_init(&fd_message);
+    struct ucred peer;
 
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &guest, &(socklen_t){sizeof guest}) < 0 ||
-        guest.uid != geteuid())
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
+        peer.uid != geteuid())
         return false;
     header->cmsg_len = CMSG_LEN(sizeof memory);
     header->cmsg_level = SOL_SOCKET;
     header->cmsg_type = SCM_RIGHTS;
     memcpy(CMSG_DATA(header), &memory, sizeof memory);
-    return sendmsg(fd, &parcel.message, MSG_NOSIGNAL) == 1;
+    return sendmsg(fd, &fd_message.message, MSG_NOSIGNAL) == 1;
 }
 
-/* A rank that never comes is named by the first sync. */
+/* A rank that never connects is no error here. The first barrier reports it by name. */
 static int serve_segment(const struct node *node, struct listener *segment_socket)
 {
     double deadline = clock_now() + node->timeout;
@@ -124,7 +125,7 @@ static int serve_segment(const struct node *node, struct listener *segment_socke
         if (fd < 0)
             return fd;
         served++;
-        hand_over(fd, node->memory);
+        send_segment_fd(fd, node->memory);
         close(fd);
     }
     return 0;
@@ -136,16 +137,16 @@ int node_create(struct node *node, struct listener *segment_socket)
     if (node->memory < 0 || ftruncate(node->memory, (off_t)slot_offset(node->size)) < 0)
         return error_errno("cannot make the node's shared memory");
 
-    int rc = move_in(node);
+    int rc = attach(node);
     return rc < 0 ? rc : serve_segment(node, segment_socket);
 }
 
-static int receive_memory(const struct node *node, int fd)
+static int receive_segment_fd(const struct node *node, int fd)
 {
     double deadline = clock_now() + node->timeout;
     int32_t rank = node->peer_info->ranks[node->me];
-    struct parcel parcel;
-    struct cmsghdr *header = parcel_init(&parcel);
+    struct fd_message fd_message;
+    struct cmsghdr *header = fd_message_init(&fd_message);
     struct handshake handshake;
     int memory;
 
@@ -153,7 +154,7 @@ static int receive_memory(const struct node *node, int fd)
     int rc = handshake_send(fd, &handshake, &rank, sizeof rank, deadline);
     if (rc < 0 || (rc = socket_await(fd, POLLIN, deadline)) < 0)
         return rc;
-    if (recvmsg(fd, &parcel.message, MSG_CMSG_CLOEXEC) != 1 || header->cmsg_type != SCM_RIGHTS)
+    if (recvmsg(fd, &fd_message.message, MSG_CMSG_CLOEXEC) != 1 || header->cmsg_type != SCM_RIGHTS)
         return -ECONNRESET;
     memcpy(&memory, CMSG_DATA(header), sizeof memory);
     return memory;
@@ -166,7 +167,7 @@ int node_fetch(struct node *node)
     socklen_t length = socket_abstract_address(&address, peer_info->head.segment_socket);
     int fd =
         socket_connect_address((struct sockaddr *)&address, length, clock_now() + node->timeout);
-    int memory = fd < 0 ? fd : receive_memory(node, fd);
+    int memory = fd < 0 ? fd : receive_segment_fd(node, fd);
 
     fd_close(&fd);
     if (memory == -ETIMEDOUT)
@@ -177,15 +178,15 @@ int node_fetch(struct node *node)
                          "rank %d on %s died while starting, or is in another container's network",
                          peer_info->ranks[0], peer_info->head.name);
     node->memory = memory;
-    return move_in(node);
+    return attach(node);
 }
 
-int node_settle(struct node *node)
+int node_await_joined(struct node *node)
 {
     const struct rank_slot *slots = node->segment->slots;
     int rc = node_sync(node, NULL);
 
-    node->is_close_pair = node->size == 2 && slots[0].numa == slots[1].numa;
+    node->is_numa_local_pair = node->size == 2 && slots[0].numa == slots[1].numa;
     return rc;
 }
 

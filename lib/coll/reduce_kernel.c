@@ -68,7 +68,10 @@ INLINE union element load(const void *array, size_t index, enum distspawn_type t
     return value;
 }
 
-/* A NaN in a stays, because every comparison with it is false. One in b is added instead. */
+/*
+ * For MIN and MAX to propagate NaN: one in a is kept, because every comparison with it is false,
+ * and one in b is added to a.
+ */
 #define PICK(a, b, op) (((op) == DISTSPAWN_MIN ? (b) < (a) : (b) > (a)) ? (b) : (a))
 
 INLINE union element combine(union element a, union element b, struct recipe recipe)
@@ -102,27 +105,27 @@ INLINE union element finish(union element value, unsigned divisor, enum distspaw
     return value;
 }
 
-INLINE void run(const struct reduce_args *job, size_t first, size_t end, struct recipe recipe)
+INLINE void run(const struct reduce_args *args, size_t first, size_t end, struct recipe recipe)
 {
     for (size_t i = first; i < end; i++) {
-        union element value = load(job->sources[0], job->skip + i, recipe.from);
+        union element value = load(args->sources[0], args->skip + i, recipe.from);
 
-        for (int s = 1; s < job->source_count; s++)
-            value = combine(value, load(job->sources[s], job->skip + i, recipe.from), recipe);
-        value = finish(value, job->divisor, recipe.to);
-        memcpy((char *)job->out + i * type_size(recipe.to), &value, type_size(recipe.to));
+        for (int s = 1; s < args->source_count; s++)
+            value = combine(value, load(args->sources[s], args->skip + i, recipe.from), recipe);
+        value = finish(value, args->divisor, recipe.to);
+        memcpy((char *)args->out + i * type_size(recipe.to), &value, type_size(recipe.to));
     }
 }
 
-void reduce_kernel_portable(const struct reduce_args *job, size_t first, size_t end)
+void reduce_kernel_portable(const struct reduce_args *args, size_t first, size_t end)
 {
-    dispatch(job, first, end);
+    dispatch(args, first, end);
 }
 
-void reduce_kernel(const struct reduce_args *job)
+void reduce_kernel(const struct reduce_args *args)
 {
-    if (job->count >= VECTOR_MIN_COUNT && reduce_kernel_simd_is_usable())
-        reduce_kernel_simd(job, 0, job->count);
+    if (args->count >= VECTOR_MIN_COUNT && reduce_kernel_simd_is_usable())
+        reduce_kernel_simd(args, 0, args->count);
     else
-        reduce_kernel_portable(job, 0, job->count);
+        reduce_kernel_portable(args, 0, args->count);
 }

@@ -1,4 +1,4 @@
-/* The arithmetic: element by element, several arrays into one. */
+/* The reduce kernel: it combines several arrays into one, element by element. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,12 +22,12 @@ struct reduce_args {
     bool bypass_cache;    /* the result is too large to stay there anyway */
 };
 
-/* With the best kernel for this CPU. */
-void reduce_kernel(const struct reduce_args *job);
+/* Runs the fastest kernel that this CPU has. */
+void reduce_kernel(const struct reduce_args *args);
 
 /* The kernels. Each does the elements from first up to end. */
-void reduce_kernel_portable(const struct reduce_args *job, size_t first, size_t end);
-void reduce_kernel_simd(const struct reduce_args *job, size_t first, size_t end);
+void reduce_kernel_portable(const struct reduce_args *args, size_t first, size_t end);
+void reduce_kernel_simd(const struct reduce_args *args, size_t first, size_t end);
 bool reduce_kernel_simd_is_usable(void);
 
 static inline size_t type_size(enum distspawn_type type)

@@ -1,6 +1,6 @@
 /*
- * Turns a job's types and operation into constants, so that the compiler makes one loop for each.
- * The including kernel defines KERNEL, its functions' attributes, and then run().
+ * Turns the arguments' types and operation into constants, so that the compiler makes one loop for
+ * each. The including kernel defines KERNEL, its functions' attributes, and then run().
  */
 #pragma once
 
@@ -13,27 +13,27 @@ struct recipe {
     enum distspawn_op op;
 };
 
-INLINE void run(const struct reduce_args *job, size_t first, size_t end, struct recipe recipe);
+INLINE void run(const struct reduce_args *args, size_t first, size_t end, struct recipe recipe);
 
-INLINE void dispatch_op(const struct reduce_args *job, size_t first, size_t end,
+INLINE void dispatch_op(const struct reduce_args *args, size_t first, size_t end,
                         enum distspawn_type from, enum distspawn_type to)
 {
-    if (job->op == DISTSPAWN_MIN)
-        run(job, first, end, (struct recipe){from, to, DISTSPAWN_MIN});
-    else if (job->op == DISTSPAWN_MAX)
-        run(job, first, end, (struct recipe){from, to, DISTSPAWN_MAX});
+    if (args->op == DISTSPAWN_MIN)
+        run(args, first, end, (struct recipe){from, to, DISTSPAWN_MIN});
+    else if (args->op == DISTSPAWN_MAX)
+        run(args, first, end, (struct recipe){from, to, DISTSPAWN_MAX});
     else
-        run(job, first, end, (struct recipe){from, to, DISTSPAWN_SUM});
+        run(args, first, end, (struct recipe){from, to, DISTSPAWN_SUM});
 }
 
-INLINE void dispatch(const struct reduce_args *job, size_t first, size_t end)
+INLINE void dispatch(const struct reduce_args *args, size_t first, size_t end)
 {
-#define CASE(source, result)                                                  \
-    case DISTSPAWN_##source * 8 + DISTSPAWN_##result:                         \
-        dispatch_op(job, first, end, DISTSPAWN_##source, DISTSPAWN_##result); \
+#define CASE(source, result)                                                   \
+    case DISTSPAWN_##source * 8 + DISTSPAWN_##result:                          \
+        dispatch_op(args, first, end, DISTSPAWN_##source, DISTSPAWN_##result); \
         break
 
-    switch (job->from * 8 + job->to) {
+    switch (args->from * 8 + args->to) {
         CASE(F32, F32);
         CASE(F64, F64);
         CASE(I32, I32);

@@ -1,4 +1,7 @@
-/* The vector kernel: AVX2 with F16C, or NEON. It mirrors the portable one, which does the ends. */
+/*
+ * The SIMD kernel, for AVX2 with F16C and for NEON. It gives the same bits as the portable kernel,
+ * which handles the elements before and after the whole vectors.
+ */
 #include <math.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -8,7 +11,7 @@
 
 #include "coll/reduce_kernel_dispatch.h"
 
-/* Vectors of every type travel as u32s. A cast between vectors keeps the bits. */
+/* Vectors of every type are passed as u32s. A cast between vectors keeps the bits. */
 
 INLINE u32s load(const char *address, enum distspawn_type type)
 {
@@ -78,23 +81,26 @@ INLINE void store(char *address, u32s values, enum distspawn_type type, bool str
 
 #define UNROLL 4
 
-/* The job is a copy, which the compiler knows that no store changes. Returns where it stopped. */
-INLINE size_t run_blocks(struct reduce_args job, size_t i, size_t end, struct recipe recipe,
+/*
+ * The arguments are passed by value, so that the compiler knows that no store changes them. Returns
+ * the index at which it stopped.
+ */
+INLINE size_t run_blocks(struct reduce_args args, size_t i, size_t end, struct recipe recipe,
                          int unroll)
 {
     size_t lanes = VECTOR_BYTES / type_size(type_accumulator(recipe.from));
     size_t in_size = type_size(recipe.from), out_size = type_size(recipe.to);
 
     for (; i + unroll * lanes <= end; i += unroll * lanes) {
-        size_t offset = (job.skip + i) * in_size;
-        const char *source = (const char *)job.sources[0] + offset;
+        size_t offset = (args.skip + i) * in_size;
+        const char *source = (const char *)args.sources[0] + offset;
         u32s values[UNROLL];
 
 #pragma GCC unroll 4
         for (int v = 0; v < unroll; v++)
             values[v] = load(source + v * lanes * in_size, recipe.from);
-        for (int s = 1; s < job.source_count; s++) {
-            source = (const char *)job.sources[s] + offset;
+        for (int s = 1; s < args.source_count; s++) {
+            source = (const char *)args.sources[s] + offset;
 #pragma GCC unroll 4
             for (int v = 0; v < unroll; v++)
                 values[v] =
@@ -102,34 +108,34 @@ INLINE size_t run_blocks(struct reduce_args job, size_t i, size_t end, struct re
         }
 #pragma GCC unroll 4
         for (int v = 0; v < unroll; v++)
-            store((char *)job.out + (i + v * lanes) * out_size,
-                  finish(values[v], job.divisor, recipe.to), recipe.to, job.bypass_cache);
+            store((char *)args.out + (i + v * lanes) * out_size,
+                  finish(values[v], args.divisor, recipe.to), recipe.to, args.bypass_cache);
     }
     return i;
 }
 
-INLINE void run(const struct reduce_args *job, size_t first, size_t end, struct recipe recipe)
+INLINE void run(const struct reduce_args *args, size_t first, size_t end, struct recipe recipe)
 {
-    size_t size = type_size(recipe.to), to_boundary = -((uintptr_t)job->out + first * size) % 64;
-    struct reduce_args copy = *job;
+    size_t size = type_size(recipe.to), to_boundary = -((uintptr_t)args->out + first * size) % 64;
+    struct reduce_args copy = *args;
     size_t i = first;
 
     copy.bypass_cache &= size > 2 && to_boundary % size == 0;
     if (copy.bypass_cache) {
         i = MIN(end, first + to_boundary / size);
-        reduce_kernel_portable(job, first, i);
+        reduce_kernel_portable(args, first, i);
     }
     i = run_blocks(copy, i, end, recipe, UNROLL);
     i = run_blocks(copy, i, end, recipe, 1);
     if (copy.bypass_cache)
         simd_end_stream();
     if (i < end)
-        reduce_kernel_portable(job, i, end);
+        reduce_kernel_portable(args, i, end);
 }
 
-KERNEL void reduce_kernel_simd(const struct reduce_args *job, size_t first, size_t end)
+KERNEL void reduce_kernel_simd(const struct reduce_args *args, size_t first, size_t end)
 {
-    dispatch(job, first, end);
+    dispatch(args, first, end);
 }
 
 bool reduce_kernel_simd_is_usable(void)

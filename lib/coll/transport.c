@@ -1,3 +1,8 @@
+/*
+ * A leader that leaves sends each peer a close message, which holds its error if it has failed. So
+ * a connection that breaks without one means that the peer has died, and a failure spreads from
+ * node to node with its original text.
+ */
 #include "coll/transport.h"
 
 #include <errno.h>
@@ -13,7 +18,7 @@
 
 #define SPIN_SECONDS 300e-6
 #define WATCH_SECONDS 0.1
-#define SETTLE_SECONDS 0.05
+#define CLOSE_ARRIVAL_SECONDS 0.05
 #define ROUND_GRACE_SECONDS 0.25
 #define CLOSE_SECONDS 5
 #define ABORT_SECONDS 0.5
@@ -31,7 +36,7 @@ struct close_message {
 
 struct peer {
     ucp_ep_h endpoint;
-    bool gone; /* it has said farewell, or the connection has broken */
+    bool gone; /* it has sent its close message, or the connection has broken */
     bool has_closed;
 };
 
@@ -43,15 +48,15 @@ struct transport {
     const struct peer_table *peer_table;
     struct node *node;
     struct peer *peers;
-    struct close_message heard;
-    void *hearing;                /* the request that fills it */
+    struct close_message incoming;
+    void *close_request;          /* the receive that is posted for incoming */
     struct close_message failure; /* the first that a peer reported, or our own once we have left */
     double next_watch;
     bool has_left;
-    pthread_mutex_t lock; /* held during a transfer, to keep net_check and net_fail out */
+    pthread_mutex_t lock; /* held during a transfer, against a watchdog thread */
 };
 
-static const ucp_request_param_t plain = {0};
+static const ucp_request_param_t default_params = {0};
 
 int transport_open(struct transport **out, const void **address, size_t *address_size)
 {
@@ -76,7 +81,10 @@ int transport_open(struct transport **out, const void **address, size_t *address
     return 0;
 }
 
-/* A request is NULL when done, or an error in disguise. Frees it once it has ended. */
+/*
+ * UCX gives NULL for a finished request, an encoded status for a failed one, or else a handle. Once
+ * a handle has ended, this frees it and stores its status in that same form.
+ */
 static bool is_pending(void **request)
 {
     if (!UCS_PTR_IS_PTR(*request))
@@ -92,19 +100,20 @@ static bool is_pending(void **request)
 
 static void *receive(struct transport *transport, void *buffer, size_t size, ucp_tag_t tag)
 {
-    return ucx.ucp_tag_recv_nbx(transport->worker, buffer, size, tag, TAG_EXACT, &plain);
+    return ucx.ucp_tag_recv_nbx(transport->worker, buffer, size, tag, TAG_EXACT, &default_params);
 }
 
 static void receive_close_messages(struct transport *transport)
 {
-    while (!is_pending(&transport->hearing) && !transport->hearing) {
-        struct close_message *heard = &transport->heard;
+    while (!is_pending(&transport->close_request) && !transport->close_request) {
+        struct close_message *incoming = &transport->incoming;
 
-        if (heard->from >= 0 && heard->from < transport->peer_table->count)
-            transport->peers[heard->from].gone = transport->peers[heard->from].has_closed = true;
-        if (transport->failure.status == 0 && heard->status < 0)
-            transport->failure = *heard;
-        transport->hearing = receive(transport, heard, sizeof *heard, TAG_CLOSE);
+        if (incoming->from >= 0 && incoming->from < transport->peer_table->count)
+            transport->peers[incoming->from].gone = transport->peers[incoming->from].has_closed =
+                true;
+        if (transport->failure.status == 0 && incoming->status < 0)
+            transport->failure = *incoming;
+        transport->close_request = receive(transport, incoming, sizeof *incoming, TAG_CLOSE);
     }
 }
 
@@ -116,11 +125,12 @@ int transport_start(struct transport *transport, const struct peer_table *peer_t
         return error_no_memory();
     transport->peer_table = peer_table;
     transport->node = node;
-    transport->hearing = receive(transport, &transport->heard, sizeof transport->heard, TAG_CLOSE);
+    transport->close_request =
+        receive(transport, &transport->incoming, sizeof transport->incoming, TAG_CLOSE);
     return 0;
 }
 
-static void on_broken(void *peer, ucp_ep_h endpoint, ucs_status_t status)
+static void on_endpoint_error(void *peer, ucp_ep_h endpoint, ucs_status_t status)
 {
     (void)endpoint, (void)status;
     ((struct peer *)peer)->gone = true;
@@ -137,7 +147,7 @@ static int connect_to(struct transport *transport, int index)
                       UCP_EP_PARAM_FIELD_ERR_HANDLER,
         .address = (const ucp_address_t *)peer_info->address,
         .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-        .err_handler = {on_broken, &transport->peers[index]},
+        .err_handler = {on_endpoint_error, &transport->peers[index]},
     };
     ucs_status_t status =
         ucx.ucp_ep_create(transport->worker, &params, &transport->peers[index].endpoint);
@@ -155,10 +165,10 @@ static void sleep_on_events(struct transport *transport, double seconds)
         poll(&(struct pollfd){transport->events, POLLIN, 0}, 1, (int)(seconds * 1000));
 }
 
-/* Lets UCX work for a moment, so that a farewell on its way is not taken for a death. */
-static void settle(struct transport *transport)
+/* Lets UCX progress briefly, so that a peer whose close message is in flight is not called dead. */
+static void await_close_message(struct transport *transport)
 {
-    for (double end = clock_now() + SETTLE_SECONDS;
+    for (double end = clock_now() + CLOSE_ARRIVAL_SECONDS;
          clock_now() < end && transport->failure.status == 0;) {
         if (!ucx.ucp_worker_progress(transport->worker))
             sleep_on_events(transport, 0.005);
@@ -200,7 +210,7 @@ static int await(struct transport *transport, void **request, int index, int rou
             continue;
         receive_close_messages(transport);
         if (transport->peers[index].gone || transport->failure.status < 0) {
-            settle(transport);
+            await_close_message(transport);
             if (is_pending(request))
                 return blame(transport, index, ECONNRESET);
         } else if (now - idle_since >
@@ -214,11 +224,11 @@ static int await(struct transport *transport, void **request, int index, int rou
     }
     if (!*request)
         return 0;
-    settle(transport);
+    await_close_message(transport);
     return blame(transport, index, ECONNRESET);
 }
 
-static void abandon(struct transport *transport, void **request)
+static void cancel_request(struct transport *transport, void **request)
 {
     if (!is_pending(request))
         return;
@@ -231,19 +241,22 @@ static int exchange(struct transport *transport, const struct transfer *transfer
     void *sending = NULL, *receiving = NULL;
     int rc = connect_to(transport, transfer->to);
 
-    /* Also to a peer that we only listen to: a broken connection is how we learn of a death. */
+    /*
+     * Connect even to a peer that we only receive from, as a broken connection reveals its death.
+     */
     if (rc < 0 || (rc = connect_to(transport, transfer->from)) < 0)
         return rc;
     if (transfer->from != NOBODY)
         receiving = receive(transport, transfer->in, transfer->in_size, transfer->from);
     if (transfer->to != NOBODY)
         sending = ucx.ucp_tag_send_nbx(transport->peers[transfer->to].endpoint, transfer->out,
-                                       transfer->out_size, transport->node->segment->index, &plain);
+                                       transfer->out_size, transport->node->segment->index,
+                                       &default_params);
     rc = await(transport, &receiving, transfer->from, transfer->round);
     if (rc == 0)
         rc = await(transport, &sending, transfer->to, transfer->round);
-    abandon(transport, &receiving);
-    abandon(transport, &sending);
+    cancel_request(transport, &receiving);
+    cancel_request(transport, &sending);
     return rc;
 }
 
@@ -265,7 +278,7 @@ static int check_peers(struct transport *transport, bool needs_all)
         const struct peer *peer = &transport->peers[index];
 
         if (peer->gone && !peer->has_closed)
-            settle(transport);
+            await_close_message(transport);
         if (transport->failure.status < 0 || (peer->gone && (needs_all || !peer->has_closed)))
             return blame(transport, index, ECONNRESET);
     }
@@ -292,7 +305,7 @@ static bool is_anyone_left(const struct transport *transport)
     return false;
 }
 
-/* Closing a socket can discard what it has yet to deliver, so we wait to hear back. */
+/* Closing a socket can discard undelivered data, so this waits until the peers have closed too. */
 static void send_close_messages(struct transport *transport,
                                 const struct close_message *close_message)
 {
@@ -309,9 +322,9 @@ static void send_close_messages(struct transport *transport,
             continue;
 
         void *request = ucx.ucp_tag_send_nbx(transport->peers[index].endpoint, close_message,
-                                             sizeof *close_message, TAG_CLOSE, &plain);
+                                             sizeof *close_message, TAG_CLOSE, &default_params);
         if (UCS_PTR_IS_PTR(request))
-            ucx.ucp_request_free(request); /* it goes on regardless */
+            ucx.ucp_request_free(request); /* UCX still completes the send */
     }
     for (bool busy = true; (busy || is_anyone_left(transport)) && clock_now() < deadline;) {
         if (!busy)
@@ -326,14 +339,14 @@ static void disconnect(struct transport *transport)
     const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                        .flags = UCP_EP_CLOSE_FLAG_FORCE};
 
-    abandon(transport, &transport->hearing);
+    cancel_request(transport, &transport->close_request);
     for (int index = 0; index < transport->peer_table->count; index++) {
         ucp_ep_h endpoint = transport->peers[index].endpoint;
         void *request = endpoint ? ucx.ucp_ep_close_nbx(endpoint, &force) : NULL;
 
         for (double end = clock_now() + ABORT_SECONDS; is_pending(&request) && clock_now() < end;)
             ucx.ucp_worker_progress(transport->worker);
-        abandon(transport, &request);
+        cancel_request(transport, &request);
     }
 }
 

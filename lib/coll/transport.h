@@ -5,10 +5,10 @@
 
 struct transport;
 
-/* The address lasts until net_close. */
+/* Gives our UCX address, which stays valid until transport_close. */
 int transport_open(struct transport **out, const void **address, size_t *address_size);
 
-/* Gives it the peers, by node index, and the node to keep an eye on while it waits. */
+/* Sets the peers, by node index, and the local node, whose ranks are checked during every wait. */
 int transport_start(struct transport *transport, const struct peer_table *peer_table,
                     struct node *node);
 
@@ -21,8 +21,9 @@ struct transfer {
     void *in;
     size_t out_size, in_size; /* the message may be shorter than in_size */
     /*
-     * A node that waits for the culprit itself does so at a lower round than one that waits for
-     * that node. So higher rounds wait a little longer, and the first to give up blames rightly.
+     * The algorithm's round. Higher rounds have a slightly longer timeout. A node that waits for
+     * the late node itself does so in an earlier round than one that is only held up in turn, so it
+     * times out first, and the right node is blamed.
      */
     int round;
 };

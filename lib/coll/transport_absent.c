@@ -1,4 +1,4 @@
-/* In place of net.c, under --without-ucx. No net is ever opened, so only that can be reached. */
+/* Replaces transport.c under --without-ucx. Opening fails, so the rest is never reached. */
 #include "coll/transport.h"
 
 #include <errno.h>

@@ -66,9 +66,10 @@ static const char *const usual_settings[] = {
     "UCX_DEBUG_SIGNO=0",
     "UCX_LOG_LEVEL=fatal", /* no printing */
     "UCX_VFS_ENABLE=n",
-    "UCX_TLS=^sm,cuda,rocm",   /* host memory between hosts, and nothing left in /dev/shm */
-    "UCX_TCP_CONN_NB=y",       /* connecting must not outlast our deadline */
-    "UCX_TCP_TX_SEG_SIZE=66K", /* a rider and its header; larger ones stall on socket buffers */
+    "UCX_TLS=^sm,cuda,rocm", /* host memory between hosts, and nothing left in /dev/shm */
+    "UCX_TCP_CONN_NB=y",     /* connecting must not outlast our deadline */
+    /* Room for a piggybacked vector and its header. Larger segments stall on socket buffers. */
+    "UCX_TCP_TX_SEG_SIZE=66K",
     "UCX_TCP_RX_SEG_SIZE=66K",
 };
 

@@ -1,4 +1,7 @@
-/* What the ranks compare before calling NCCL, which would hang on some faults and blur others. */
+/*
+ * Before NCCL is set up, the ranks compare their GPUs, paths and NCCL versions. NCCL itself would
+ * hang on some of these faults, and report others without naming the rank.
+ */
 #include "gpu/handle.h"
 
 #include <errno.h>
@@ -80,24 +83,25 @@ static void find_fault(struct report *report, const distspawn_nccl_t *group,
         cudaGetLastError();
 }
 
-static int compare_report(const struct report *report, const struct report *usual)
+static int compare_report(const struct report *report, const struct report *majority)
 {
-    if (report->paths != usual->paths)
+    if (report->paths != majority->paths)
         return distspawn_private_error(EPROTO, "rank %d asks for paths %d, but rank %d for %d",
-                                       report->rank, report->paths, usual->rank, usual->paths);
-    if (report->version != usual->version && (usual->paths & DISTSPAWN_VIA_NCCL))
+                                       report->rank, report->paths, majority->rank,
+                                       majority->paths);
+    if (report->version != majority->version && (majority->paths & DISTSPAWN_VIA_NCCL))
         return distspawn_private_error(
             EPROTO,
             "rank %d on %s has NCCL %d.%d.%d, but rank %d on %s has %d.%d.%d; load the same on all",
             report->rank, report->node, report->version / 10000, report->version / 100 % 100,
-            report->version % 100, usual->rank, usual->node, usual->version / 10000,
-            usual->version / 100 % 100, usual->version % 100);
+            report->version % 100, majority->rank, majority->node, majority->version / 10000,
+            majority->version / 100 % 100, majority->version % 100);
     return 0;
 }
 
-static int judge_reports(const struct report *reports, int tasks)
+static int check_reports(const struct report *reports, int tasks)
 {
-    const struct report *usual = reports;
+    const struct report *majority = reports;
     int rc = 0;
 
     /* Boyer and Moore's majority vote, so that the odd one out is named first. */
@@ -106,11 +110,11 @@ static int judge_reports(const struct report *reports, int tasks)
             return distspawn_private_error(ENODEV, "rank %d on %s %s", reports[task].rank,
                                            reports[task].node, reports[task].fault);
         if (lead == 0)
-            usual = &reports[task];
-        lead += reports[task].version == usual->version ? 1 : -1;
+            majority = &reports[task];
+        lead += reports[task].version == majority->version ? 1 : -1;
     }
     for (int task = 0; rc == 0 && task < tasks; task++)
-        rc = compare_report(&reports[task], usual);
+        rc = compare_report(&reports[task], majority);
     return rc;
 }
 
@@ -145,7 +149,7 @@ static int refuse_pair(const struct identity *a, const struct identity *b,
                   one->rank, other->rank, other->node, a->key);
 }
 
-static int judge_identities(struct identity *all, size_t padded, const struct report *reports)
+static int check_duplicates(struct identity *all, size_t padded, const struct report *reports)
 {
     size_t count = 0;
 
@@ -176,7 +180,7 @@ static int find_shared_gpus(const distspawn_nccl_t *group, struct identity *own,
 
     int rc = distspawn_allgather(group->ds, group->scope, own, all, most * sizeof *own);
     if (rc == 0)
-        rc = judge_identities(all, (size_t)tasks * most, reports);
+        rc = check_duplicates(all, (size_t)tasks * most, reports);
     free(all);
     return rc;
 }
@@ -198,7 +202,7 @@ int check_gpus(distspawn_nccl_t *group)
 
     int rc = distspawn_allgather(group->ds, group->scope, &own, reports, sizeof own);
     if (rc == 0)
-        rc = judge_reports(reports, tasks);
+        rc = check_reports(reports, tasks);
     if (rc == 0 && (group->paths & DISTSPAWN_VIA_NCCL))
         rc = find_shared_gpus(group, identities, reports, tasks);
     for (int task = 0; task < tasks; task++) {

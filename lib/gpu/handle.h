@@ -1,4 +1,7 @@
-/* The handle behind distspawn_nccl_t. */
+/*
+ * The handle behind distspawn_nccl_t, and the functions that this folder's files share. The group
+ * is all GPUs of the scope, and a member is one of those that this task drives.
+ */
 #pragma once
 
 #include <pthread.h>
@@ -42,7 +45,8 @@ struct watchdog {
     atomic_uint requests; /* a futex that the watchdog sleeps on; it counts the caller's requests */
     atomic_uint calls;    /* odd while the caller is inside one of our calls to NCCL */
     atomic_bool is_closing;
-    atomic_bool is_lent; /* the program has asked for a communicator, and may call NCCL itself */
+    atomic_bool
+        is_handed_out; /* the program has asked for a communicator, and may call NCCL itself */
     atomic_bool is_failing;
     atomic_int failure; /* a negative errno, set after its text and before NCCL is aborted */
     char failure_text[ERROR_MAX];

@@ -70,7 +70,7 @@ ncclComm_t distspawn_nccl_comm(const distspawn_nccl_t *gpus, int index)
     if (!gpus || index < 0 || index >= gpus->count || gpus->watchdog.failure)
         return NULL;
     /* The const is part of the released signature. The handle itself is always on the heap. */
-    ((distspawn_nccl_t *)gpus)->watchdog.is_lent = true;
+    ((distspawn_nccl_t *)gpus)->watchdog.is_handed_out = true;
     return gpus->members[index].comm;
 }
 

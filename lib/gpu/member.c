@@ -1,4 +1,4 @@
-/* Errors and waits of a task's GPUs. */
+/* Turning CUDA's and NCCL's errors into ours, and waiting for a task's GPUs with a deadline. */
 #include "gpu/handle.h"
 
 #include <errno.h>

@@ -48,7 +48,7 @@ static cudaError_t pin_near_gpu(struct member *member)
     if (memory == MAP_FAILED)
         return cudaErrorMemoryAllocation;
     staging->memory = memory;
-    madvise(memory, STAGING_BYTES, MADV_DONTFORK); /* copy-on-write would part us from the GPU */
+    madvise(memory, STAGING_BYTES, MADV_DONTFORK); /* a copy on write would not be pinned */
     if (node >= 0 && node < IDSET_LIMIT) {
         idset_add(&nodes, node);
         mbind(memory, STAGING_BYTES, MPOL_PREFERRED, nodes.words, IDSET_LIMIT, 0);
@@ -172,7 +172,10 @@ static int sum(const distspawn_nccl_t *group, const struct device_reduction *red
         return rc;
 
     size_t count = chunk.bytes / type_size(reduction->type);
-    /* Every rank knows whether there are replicas to fold. Without, the node has a quicker way. */
+    /*
+     * With one GPU for each task there are no replicas to sum first, and the plain all-reduce is
+     * faster. Every rank knows the group's size, so all choose alike.
+     */
     if (group->size == distspawn_size(group->ds, group->scope))
         return distspawn_allreduce(group->ds, group->scope, replicas[0], replicas[0], count,
                                    reduction->type, reduction->op);
@@ -184,7 +187,7 @@ int staging_allreduce(distspawn_nccl_t *group, const struct device_reduction *re
 {
     size_t total = reduction->count * type_size(reduction->type),
            chunks = howmany(total, CHUNK_BYTES);
-    /* Chunks alone can match where the counts do not. */
+    /* Compare the whole call first, as ranks with different counts can have equal chunks. */
     int rc = distspawn_private_agree(group->ds, group->scope, reduction->count, reduction->type,
                                      reduction->op);
 

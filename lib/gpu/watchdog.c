@@ -41,14 +41,17 @@ static void guard_exit(void)
     atexit(take_exit_lock);
 }
 
-/* Gives the cause behind rc, where that is only NCCL's echo of another rank's failure. */
+/*
+ * NCCL fails as soon as a peer dies, before the job has heard of that. So after -EIO this waits a
+ * moment for another rank's failure, and gives that instead.
+ */
 static int find_cause(const distspawn_nccl_t *group, int rc)
 {
-    bool may_be_echo = rc == -EIO && group->watchdog.phase != PHASE_ABSENT &&
-                       distspawn_size(group->ds, group->scope) > 1;
+    bool may_be_secondary = rc == -EIO && group->watchdog.phase != PHASE_ABSENT &&
+                            distspawn_size(group->ds, group->scope) > 1;
     int cause = group_check_failure(group);
 
-    for (double end = clock_now() + CAUSE_SECONDS; may_be_echo && cause == 0;) {
+    for (double end = clock_now() + CAUSE_SECONDS; may_be_secondary && cause == 0;) {
         /* A rank that has finalized is blamed last, as it may only have been quick to give up. */
         if (clock_now() > end) {
             cause = distspawn_private_inspect(group->ds, group->scope);
@@ -92,13 +95,13 @@ static void set_phase(struct watchdog *watchdog, enum phase phase)
     futex_wake(&watchdog->phase);
 }
 
-/* When the caller was last seen to get on, and when the scope was last seen to be whole. */
-struct sightings {
+/* When the caller was last outside NCCL or in a new call, and when no rank had yet finalized. */
+struct watch_state {
     unsigned calls;
     double progress, whole;
 };
 
-static int look(distspawn_nccl_t *group, struct sightings *seen)
+static int check_once(distspawn_nccl_t *group, struct watch_state *state)
 {
     double now = clock_now(), timeout = distspawn_private_timeout(group->ds);
     unsigned calls = group->watchdog.calls;
@@ -106,32 +109,33 @@ static int look(distspawn_nccl_t *group, struct sightings *seen)
 
     if (rc < 0 || (rc = comms_check(group)) < 0)
         return rc;
-    if (calls % 2 == 0 || calls != seen->calls)
-        seen->progress = now;
-    seen->calls = calls;
-    if (now - seen->progress > timeout)
+    if (calls % 2 == 0 || calls != state->calls)
+        state->progress = now;
+    state->calls = calls;
+    if (now - state->progress > timeout)
         return refuse(ETIMEDOUT,
                       "rank %d could not queue a collective within the timeout, as NCCL waits for "
                       "another rank; NCCL_DEBUG=INFO may show which",
                       distspawn_rank(group->ds, DISTSPAWN_WORLD));
     /* The program's own calls cannot be seen, and one may wait for a rank that has finalized. */
-    if (!group->watchdog.is_lent || (rc = distspawn_private_inspect(group->ds, group->scope)) == 0)
-        seen->whole = now;
-    return now - seen->whole > timeout ? rc : 0;
+    if (!group->watchdog.is_handed_out ||
+        (rc = distspawn_private_inspect(group->ds, group->scope)) == 0)
+        state->whole = now;
+    return now - state->whole > timeout ? rc : 0;
 }
 
 /* Gives 0 when the caller closes the handle, or else the failure. */
 static int watch(distspawn_nccl_t *group)
 {
     struct watchdog *watchdog = &group->watchdog;
-    struct sightings seen = {0, clock_now(), clock_now()};
+    struct watch_state state = {0, clock_now(), clock_now()};
     int rc = 0;
 
     while (rc == 0) {
         sleep_one_tick(watchdog);
         if (has_request(watchdog) || !hold_off_exit(watchdog))
             return group_check_failure(group);
-        rc = look(group, &seen);
+        rc = check_once(group, &state);
         pthread_rwlock_unlock(&exit_lock);
     }
     return rc;

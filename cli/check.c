@@ -1,4 +1,8 @@
-/* distspawn check */
+/*
+ * `distspawn check`: tests a job from inside. Every rank checks its binding, then verifies and
+ * times an all-reduce on the host and on the GPUs. The results are gathered, and rank 0 prints
+ * them.
+ */
 #include "check.h"
 
 #include <dlfcn.h>
@@ -24,13 +28,13 @@ static const char usage[] =
     "Report each rank's place and binding, and verify and time an all-reduce on the host and on\n"
     "the GPUs. The exit status is 1 if there is any fault.\n";
 
-static void keep_fault(char fault[ERROR_MAX], int rc)
+static void record_fault(char fault[ERROR_MAX], int rc)
 {
     if (rc < 0)
         text_copy(fault, ERROR_MAX, distspawn_last_error());
 }
 
-static void find_place(struct finding *own, const distspawn_t *ds)
+static void describe_rank(struct rank_result *own, const distspawn_t *ds)
 {
     const char *planned_numa = getenv("DISTSPAWN_NUMA");
     struct idset cpus = {0}, numa = {0};
@@ -47,7 +51,7 @@ static void find_place(struct finding *own, const distspawn_t *ds)
     text_copy(own->numa, sizeof own->numa,
               rc == 0 && planned_numa ? planned_numa : IDSET_TEXT(&numa));
     own->binding = rc == 0 ? BINDING_HOLDS : rc == -ENODATA ? BINDING_NONE : BINDING_BROKEN;
-    keep_fault(own->binding_fault, own->binding == BINDING_BROKEN ? rc : 0);
+    record_fault(own->binding_fault, own->binding == BINDING_BROKEN ? rc : 0);
 }
 
 static int sum_on_host(distspawn_t *ds, float *in, float *out, double *seconds)
@@ -70,14 +74,14 @@ static int sum_on_host(distspawn_t *ds, float *in, float *out, double *seconds)
                                                wrong);
 }
 
-static void try_host(struct finding *own, distspawn_t *ds)
+static void test_host(struct rank_result *own, distspawn_t *ds)
 {
     float *buffers = malloc(2 * PROBE_BYTES);
     int rc = buffers ? sum_on_host(ds, buffers, buffers + PROBE_BYTES / sizeof *buffers,
-                                   &own->trials[TRIAL_HOST].seconds)
+                                   &own->tests[TEST_HOST].seconds)
                      : fail_for_no_memory(ds);
 
-    keep_fault(own->trials[TRIAL_HOST].fault, rc);
+    record_fault(own->tests[TEST_HOST].fault, rc);
     free(buffers);
 }
 
@@ -99,7 +103,7 @@ static bool drives_cuda_gpus(const distspawn_t *ds)
            (driver.count == 0 || driver.gpus[0].vendor != VENDOR_AMD);
 }
 
-static void try_gpus(struct finding *own, distspawn_t *ds)
+static void test_gpus(struct rank_result *own, distspawn_t *ds)
 {
     if (!on_any_rank(ds, drives_cuda_gpus(ds)))
         return;
@@ -109,19 +113,19 @@ static void try_gpus(struct finding *own, distspawn_t *ds)
         library ? dlsym(library, PROBE_FUNCTION) : NULL;
     if (!probe)
         text_format(
-            own->trials[TRIAL_NCCL].fault, ERROR_MAX,
+            own->tests[TEST_NCCL].fault, ERROR_MAX,
             "rank %d on %s cannot try the job's GPUs: %s; install libdistspawn-nccl, CUDA and NCCL",
             distspawn_rank(ds, DISTSPAWN_WORLD), own->node, dlerror());
     if (on_any_rank(ds, !probe) || !probe)
         return;
-    /* NCCL last, as a failure there can end the job's collectives. */
-    keep_fault(own->trials[TRIAL_STAGED].fault,
-               probe(ds, PROBE_STAGED, &own->trials[TRIAL_STAGED].seconds));
-    /* Only the launcher's word counts. Ranks that have one GPU by mistake are a fault. */
+    /* NCCL is tested last, because a failure there can break the job's collectives. */
+    record_fault(own->tests[TEST_STAGED].fault,
+                 probe(ds, PROBE_STAGED, &own->tests[TEST_STAGED].seconds));
+    /* Skip NCCL only if the launcher shared GPUs on purpose. Accidental sharing is a fault. */
     own->shares_gpus = on_any_rank(ds, getenv("DISTSPAWN_GPUS_SHARED"));
     if (!own->shares_gpus)
-        keep_fault(own->trials[TRIAL_NCCL].fault,
-                   probe(ds, PROBE_NCCL, &own->trials[TRIAL_NCCL].seconds));
+        record_fault(own->tests[TEST_NCCL].fault,
+                     probe(ds, PROBE_NCCL, &own->tests[TEST_NCCL].seconds));
 }
 
 static void add_fault(struct report *report, const char *fault)
@@ -135,51 +139,51 @@ static void add_fault(struct report *report, const char *fault)
 
 static void summarize(struct report *report)
 {
-    if (report->findings->shares_gpus)
+    if (report->results->shares_gpus)
         report->left_out = "NCCL, as ranks share a GPU, which NCCL refuses";
     for (int rank = 0; rank < report->size; rank++)
-        add_fault(report, report->findings[rank].binding_fault);
-    for (int trial = 0; trial < TRIALS; trial++) {
+        add_fault(report, report->results[rank].binding_fault);
+    for (int test = 0; test < TEST_COUNT; test++) {
         bool failed = false;
 
         for (int rank = 0; rank < report->size; rank++) {
-            const struct finding *finding = &report->findings[rank];
+            const struct rank_result *result = &report->results[rank];
 
-            add_fault(report, finding->trials[trial].fault);
-            failed |= *finding->trials[trial].fault;
-            report->seconds[trial] = MAX(report->seconds[trial], finding->trials[trial].seconds);
+            add_fault(report, result->tests[test].fault);
+            failed |= *result->tests[test].fault;
+            report->seconds[test] = MAX(report->seconds[test], result->tests[test].seconds);
         }
         if (failed)
-            report->seconds[trial] = 0;
+            report->seconds[test] = 0;
     }
 }
 
-/* The findings are gathered after each stage, so that a job which breaks still has a report. */
+/* The results are gathered after each stage, so that a job which breaks still has a report. */
 static int check_job(distspawn_t *ds, void (*print)(const struct report *report))
 {
     struct report report = {distspawn_private_rendezvous(ds), distspawn_node_count(ds),
                             .size = distspawn_size(ds, DISTSPAWN_WORLD)};
-    struct finding own = {0}, *all = calloc(report.size, sizeof *all);
-    void (*const stages[])(struct finding *, distspawn_t *) = {NULL, try_host, try_gpus};
+    struct rank_result own = {0}, *all = calloc(report.size, sizeof *all);
+    void (*const stages[])(struct rank_result *, distspawn_t *) = {NULL, test_host, test_gpus};
     int rc = 0;
 
-    find_place(&own, ds);
+    describe_rank(&own, ds);
     for (int i = 0; rc == 0 && i < LENGTH(stages); i++) {
         if (stages[i])
             stages[i](&own, ds);
         if ((rc = distspawn_allgather(ds, DISTSPAWN_WORLD, &own, all, sizeof own)) == 0)
-            report.findings = all;
+            report.results = all;
     }
-    if (report.findings)
+    if (report.results)
         summarize(&report);
     add_fault(&report, rc < 0 ? distspawn_last_error() : "");
 
-    bool speaks = distspawn_rank(ds, DISTSPAWN_WORLD) == 0;
-    if (speaks)
+    bool is_root = distspawn_rank(ds, DISTSPAWN_WORLD) == 0;
+    if (is_root)
         print(&report);
     fflush(stdout);
-    /* The first rank to exit with a fault may end the step, which must not be before the report. */
-    if (distspawn_barrier(ds, DISTSPAWN_WORLD) < 0 && !speaks) {
+    /* Wait for the report to be printed, because the first rank that fails may end the step. */
+    if (distspawn_barrier(ds, DISTSPAWN_WORLD) < 0 && !is_root) {
         clock_sleep(2);
         fprintf(stderr, "distspawn: %s\n", distspawn_last_error());
     }

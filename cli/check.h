@@ -1,23 +1,24 @@
-/* What distspawn check has found, for its two printers. */
+/* The results of `distspawn check`, which check.c collects and check_print.c prints. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "base/error.h"
 
-enum trial { TRIAL_HOST, TRIAL_NCCL, TRIAL_STAGED, TRIALS };
+/* The all-reduces that are timed: of host memory, and of GPU memory by NCCL or through the host. */
+enum test { TEST_HOST, TEST_NCCL, TEST_STAGED, TEST_COUNT };
 enum binding { BINDING_NONE, BINDING_HOLDS, BINDING_BROKEN };
 
-/* One rank's. */
-struct finding {
+/* What one rank found. It holds no pointers, because it is sent to the other ranks. */
+struct rank_result {
     char node[64], gpus[192], cpus[256], numa[64];
     enum binding binding;
     char binding_fault[ERROR_MAX];
-    bool shares_gpus; /* some ranks of the job do, under the word share */
+    bool shares_gpus; /* some ranks of the job share a GPU, as the word share allows */
     struct {
         double seconds; /* of one round; 0 if it did not run */
         char fault[ERROR_MAX];
-    } trials[TRIALS];
+    } tests[TEST_COUNT];
 };
 
 #define FAULTS_MAX 32
@@ -25,10 +26,10 @@ struct finding {
 struct report {
     const char *rendezvous;
     int nodes, size;
-    const struct finding *findings; /* by rank; NULL if they could not be gathered */
-    double seconds[TRIALS];         /* the slowest rank's; 0 if it did not run, or failed */
-    const char *left_out;           /* what was not tried, and why; or NULL */
-    int fault_count;                /* of distinct ones */
+    const struct rank_result *results; /* by rank; NULL if they could not be gathered */
+    double seconds[TEST_COUNT];        /* the slowest rank's; 0 if it did not run, or failed */
+    const char *left_out;              /* what was not tried, and why; or NULL */
+    int fault_count;                   /* identical messages count once */
     const char *faults[FAULTS_MAX];
 };
 

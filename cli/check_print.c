@@ -1,4 +1,4 @@
-/* The report of distspawn check, as a table and as JSON. */
+/* Prints the report of `distspawn check`, as a table or as JSON. */
 #include "check.h"
 
 #include <stdio.h>
@@ -18,17 +18,19 @@ static void print_ranks(const struct report *report)
 {
     int node = 4, gpus = 4, numa = 4; /* widths */
 
-    for (const struct finding *f = report->findings; f < report->findings + report->size; f++) {
-        node = MAX(node, (int)strlen(f->node));
-        gpus = MAX(gpus, (int)strlen(f->gpus));
-        numa = MAX(numa, (int)strlen(f->numa));
+    for (const struct rank_result *result = report->results;
+         result < report->results + report->size; result++) {
+        node = MAX(node, (int)strlen(result->node));
+        gpus = MAX(gpus, (int)strlen(result->gpus));
+        numa = MAX(numa, (int)strlen(result->numa));
     }
     printf("RANK  %-*s  %-*s  %-*s  BINDING  CPUS\n", node, "NODE", gpus, "GPUS", numa, "NUMA");
     for (int rank = 0; rank < report->size; rank++) {
-        const struct finding *f = &report->findings[rank];
+        const struct rank_result *result = &report->results[rank];
 
-        printf("%4d  %-*s  %-*s  %-*s  %-7s  %s\n", rank, node, f->node, gpus,
-               *f->gpus ? f->gpus : "-", numa, f->numa, binding_names[f->binding], f->cpus);
+        printf("%4d  %-*s  %-*s  %-*s  %-7s  %s\n", rank, node, result->node, gpus,
+               *result->gpus ? result->gpus : "-", numa, result->numa,
+               binding_names[result->binding], result->cpus);
     }
 }
 
@@ -36,13 +38,13 @@ void check_print_table(const struct report *report)
 {
     printf("%d rank%s on %d node%s; rendezvous: %s\n\n", report->size, report->size == 1 ? "" : "s",
            report->nodes, report->nodes == 1 ? "" : "s", report->rendezvous);
-    if (report->findings)
+    if (report->results)
         print_ranks(report);
     printf("\nVerified all-reduce of %zu MiB  %9s %9s %9s\n%-29s", PROBE_BYTES / MIB, "HOST",
            "NCCL", "STAGED", "GB/s");
-    for (int trial = 0; trial < TRIALS; trial++) {
-        if (report->seconds[trial] > 0)
-            printf(" %9.2f", gigabytes_per_second(report->seconds[trial]));
+    for (int test = 0; test < TEST_COUNT; test++) {
+        if (report->seconds[test] > 0)
+            printf(" %9.2f", gigabytes_per_second(report->seconds[test]));
         else
             printf(" %9s", "-");
     }
@@ -69,23 +71,23 @@ static void print_string(const char *before, const char *text)
 
 void check_print_json(const struct report *report)
 {
-    static const char *const trial_names[] = {"host", "nccl", "staged"};
+    static const char *const test_names[] = {"host", "nccl", "staged"};
 
     printf("{\"ok\": %s, \"rendezvous\": \"%s\", \"ranks\": [",
            report->fault_count ? "false" : "true", report->rendezvous);
-    for (int rank = 0; report->findings && rank < report->size; rank++) {
-        const struct finding *f = &report->findings[rank];
+    for (int rank = 0; report->results && rank < report->size; rank++) {
+        const struct rank_result *result = &report->results[rank];
 
         printf("%s\n  {\"rank\": %d", rank ? "," : "", rank);
-        print_string(", \"node\": ", f->node);
+        print_string(", \"node\": ", result->node);
         printf(", \"gpus\": [%s], \"cpus\": \"%s\", \"numa\": \"%s\", \"binding\": \"%s\"}",
-               f->gpus, f->cpus, f->numa, binding_names[f->binding]);
+               result->gpus, result->cpus, result->numa, binding_names[result->binding]);
     }
     printf("\n], \"allreduce\": {\"bytes\": %zu", PROBE_BYTES);
-    for (int trial = 0; trial < TRIALS; trial++) {
-        printf(", \"%s\": ", trial_names[trial]);
-        if (report->seconds[trial] > 0)
-            printf("{\"gb_per_s\": %.4g}", gigabytes_per_second(report->seconds[trial]));
+    for (int test = 0; test < TEST_COUNT; test++) {
+        printf(", \"%s\": ", test_names[test]);
+        if (report->seconds[test] > 0)
+            printf("{\"gb_per_s\": %.4g}", gigabytes_per_second(report->seconds[test]));
         else
             fputs("null", stdout);
     }

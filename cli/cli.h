@@ -1,4 +1,4 @@
-/* What the subcommands share. */
+/* The entry points of the subcommands, and the option parsing and error output that they share. */
 #pragma once
 
 #include <getopt.h>
@@ -7,7 +7,7 @@
 
 #define EXIT_USAGE 2
 
-/* Each takes the arguments from its own name on, and returns the exit status. */
+/* Each gets its subcommand's name as argv[0], and returns the exit status. */
 int run_main(int argc, char **argv);
 int plan_main(int argc, char **argv);
 int check_main(int argc, char **argv);
@@ -24,7 +24,7 @@ int cli_report(void);
 int cli_next_option(int argc, char **argv, const char *letters, const struct option *names,
                     const char *usage);
 
-/* These exit if the text is wrong. */
+/* These parse the value of an option, and exit with a usage error if it is invalid. */
 int cli_number(const char *option, const char *text, int low, int high);
 void cli_add_words(struct options *options, const char *words);
 const char *cli_gpu_list(const char *list);

@@ -1,3 +1,4 @@
+/* The `distspawn` command: handles --help and --version, and dispatches to a subcommand. */
 #include "config.h"
 
 #include <stdlib.h>

@@ -1,4 +1,7 @@
-/* distspawn plan */
+/*
+ * `distspawn plan`: runs the planner for this machine or for a topology file, and prints the
+ * placement of each task. It starts nothing.
+ */
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -42,7 +45,7 @@ static void choose_printer(struct command *command, plan_printer *print)
     command->print = print;
 }
 
-static void take_option(struct command *command, int option, const char *value)
+static void apply_option(struct command *command, int option, const char *value)
 {
     struct local_request *request = &command->request;
     struct options *options = &command->options;
@@ -80,7 +83,7 @@ int plan_main(int argc, char **argv)
     struct local_plan local;
 
     for (int option; (option = cli_next_option(argc, argv, "n:o:", names, usage)) != -1;)
-        take_option(&command, option, optarg);
+        apply_option(&command, option, optarg);
     if (optind < argc)
         cli_usage_error("unexpected argument '%s'", argv[optind]);
     command.request.replay = *command.options.topology;

@@ -1,4 +1,4 @@
-/* The forms in which distspawn plan shows a plan. */
+/* The output formats of `distspawn plan`. Each function prints a plan on standard output. */
 #pragma once
 
 #include "launch/local_plan.h"

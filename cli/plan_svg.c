@@ -1,3 +1,7 @@
+/*
+ * Draws a plan as SVG: a box for each NUMA node, with a square for each core and a bar for each
+ * GPU, coloured by the task that has it.
+ */
 #include "plan_print.h"
 
 #include <stdlib.h>
@@ -27,7 +31,10 @@ struct owners {
     int ids[LOCAL_TASKS_MAX];
 };
 
-/* Light enough for black text. Steps of the golden angle keep neighbours far apart in hue. */
+/*
+ * A task's colour, light enough for black text. The hue advances by the golden angle, so that
+ * consecutive tasks look different.
+ */
 static void print_fill(int task)
 {
     int hue = (210 + task * 275 / 2) % 360, low = task / 8 % 2 ? 175 : 130;
@@ -41,7 +48,7 @@ static void print_fill(int task)
     fputs("\"", stdout);
 }
 
-/* Several owners get a stripe each. */
+/* A cell that several tasks share gets a stripe for each. */
 static void draw_cell(struct rect cell, const struct owners *owners, const char *label)
 {
     for (int i = 0; i < MAX(1, owners->count); i++) {
@@ -102,12 +109,14 @@ static bool gpu_is_in(const struct machine *machine, int gpu, int numa)
 {
     const struct cpu *cpu = machine->cpus;
 
-    while (cpu->distance[gpu] > 0) /* some CPU is the nearest */
+    while (cpu->distance[gpu] > 0) /* ends, because some CPU always has distance 0 */
         cpu++;
     return machine->located[gpu] && cpu->numa == numa;
 }
 
-/* Returns the height of what the box holds. With no place for the box, it only measures. */
+/*
+ * Draws a NUMA node's cores and GPUs, and returns the box's height. If box is NULL, only measures.
+ */
 static int draw_contents(const struct local_plan *local, int numa, const struct rect *box)
 {
     const struct machine *machine = local->machine;

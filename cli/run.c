@@ -1,4 +1,7 @@
-/* distspawn run */
+/*
+ * `distspawn run`: plans this node's workers and forks a supervisor, which starts and watches them.
+ * This process forwards signals to the supervisor, and then reports the outcome.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -21,9 +24,9 @@ static const char usage[] =
     "  --timeout SECONDS   how long to wait for the other machines (default: 1800)\n\n"
     "As the one task on each node of an srun, it takes the machines from Slurm.\n";
 
-static int execute(const struct worker_group *worker_group)
+static int execute(const struct worker_group *group)
 {
-    char **command = worker_group->context;
+    char **command = group->context;
 
     execvp(command[0], command);
     return error_errno("cannot run %s", command[0]);
@@ -36,19 +39,19 @@ static bool has_exited(pid_t pid)
     return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0 || info.si_pid == pid;
 }
 
-static struct outcome supervise(struct worker_group *worker_group)
+static struct outcome run_supervisor(struct worker_group *group)
 {
-    sigset_t signals, usual;
+    sigset_t signals, original_mask;
     siginfo_t info;
     int pipe;
 
     signal(SIGCHLD, SIG_DFL);
     supervisor_signals(&signals);
     sigaddset(&signals, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &signals, &usual);
-    prctl(PR_SET_CHILD_SUBREAPER, 1); /* in case it is the keeper that gets killed */
+    sigprocmask(SIG_BLOCK, &signals, &original_mask);
+    prctl(PR_SET_CHILD_SUBREAPER, 1); /* adopt the workers if the supervisor is killed */
 
-    pid_t supervisor = supervisor_start(worker_group, &usual, &pipe);
+    pid_t supervisor = supervisor_start(group, &original_mask, &pipe);
     if (supervisor < 0)
         return outcome_of_error(supervisor);
     while (!has_exited(supervisor))
@@ -75,14 +78,17 @@ int run_main(int argc, char **argv)
     if (!argv[1 + operand])
         cli_usage_error("no command to run");
 
-    struct worker_group worker_group = {&arguments, execute, argv + 1 + operand, .may_print = true};
-    int rc = worker_group_plan(&worker_group);
-    struct outcome outcome = rc < 0 ? outcome_of_error(rc) : supervise(&worker_group);
+    struct worker_group group = {&arguments, execute, argv + 1 + operand, .may_print = true};
+    int rc = worker_group_plan(&group);
+    struct outcome outcome = rc < 0 ? outcome_of_error(rc) : run_supervisor(&group);
 
-    /* Under srun all nodes share one output, and the host speaks for them while it can. */
-    if (outcome.exit_code != 0 && (worker_group.node_info.is_host ||
-                                   !worker_group.node_info.from_slurm || outcome.error != ECHILD))
+    /*
+     * Under srun all nodes share one output, so only node 0 reports the failure of a worker. Each
+     * node still reports any other error itself.
+     */
+    if (outcome.exit_code != 0 &&
+        (group.node_info.is_host || !group.node_info.from_slurm || outcome.error != ECHILD))
         fprintf(stderr, "distspawn: %s\n", outcome.text);
-    worker_group_clear(&worker_group);
+    worker_group_clear(&group);
     return outcome.exit_code;
 }

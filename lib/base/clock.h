@@ -1,4 +1,4 @@
-/* Moments and deadlines, as seconds on the monotonic clock. */
+/* Times and deadlines, in seconds on the monotonic clock. */
 #pragma once
 
 #include <time.h>

@@ -24,7 +24,6 @@ static int process_set(const struct env *env, const char *name, const char *valu
 
 const struct env process_env = {.get = process_get, .set = process_set};
 
-/* The name may be followed by "=value". */
 const char *env_find(char *const *entries, const char *name)
 {
     size_t length = strcspn(name, "=");
@@ -56,10 +55,10 @@ int env_add_defaults(struct env_swap *swap, const char *const defaults[], int co
 
 void env_restore(struct env_swap *swap)
 {
-    /* Another thread may still be reading the array, so it is freed only by the next swap. */
+    /* Another thread may still be reading the array, so the next env_restore frees it. */
     static _Atomic(char **) retired;
 
-    /* If it is no longer ours, someone called setenv meanwhile, and their change must stay. */
+    /* If environ is no longer our array, setenv was called meanwhile, and its change must stay. */
     if (environ == swap->replacement)
         environ = swap->original;
     free(atomic_exchange(&retired, swap->replacement));

@@ -1,4 +1,7 @@
-/* Environments: this process's own, or one that Slurm keeps for a task. */
+/*
+ * One interface for getting and setting environment variables, so that the same code works on this
+ * process's environment and on the one that Slurm keeps for a task.
+ */
 #pragma once
 
 struct env {
@@ -9,7 +12,10 @@ struct env {
 
 extern const struct env process_env;
 
-/* The value of a variable in a NULL-terminated array of "NAME=value", or NULL. */
+/*
+ * The value of a variable in a NULL-terminated array of "NAME=value", or NULL. Any "=value" that
+ * follows the name is ignored.
+ */
 const char *env_find(char *const *entries, const char *name);
 
 /*

@@ -1,4 +1,4 @@
-/* Sleeping on a word of memory that processes share. */
+/* Futex wait and wake, on a word of memory that may be shared between processes. */
 #pragma once
 
 #include <limits.h>

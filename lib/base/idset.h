@@ -1,4 +1,7 @@
-/* A set of CPU or NUMA node numbers: a plain value, laid out as the kernel's masks are. */
+/*
+ * A set of CPU or NUMA node numbers. It is a fixed-size bitmap with the layout of the kernel's
+ * masks, so it can be copied by assignment and passed to system calls.
+ */
 #pragma once
 
 #include <limits.h>
@@ -11,7 +14,7 @@ struct idset {
     unsigned long words[IDSET_LIMIT / IDSET_WORD_BITS];
 };
 
-/* Room for the longest list: two ids of every three, as in "4089-4090,". */
+/* Room for the longest list, which has two of every three ids, as in "4089-4090,4092-4093". */
 struct idset_text {
     char text[IDSET_LIMIT / 3 * 10 + 16];
 };

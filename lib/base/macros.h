@@ -1,3 +1,4 @@
+/* Small macros that all folders use. */
 #pragma once
 
 #include <sys/param.h> /* MIN and MAX */

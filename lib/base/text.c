@@ -23,9 +23,9 @@ bool text_format(char *buffer, size_t size, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    bool whole = format_into(buffer, size, format, arguments);
+    bool fits = format_into(buffer, size, format, arguments);
     va_end(arguments);
-    return whole;
+    return fits;
 }
 
 bool text_append(char *buffer, size_t size, const char *format, ...)
@@ -34,9 +34,9 @@ bool text_append(char *buffer, size_t size, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    bool whole = format_into(buffer + used, size - used, format, arguments);
+    bool fits = format_into(buffer + used, size - used, format, arguments);
     va_end(arguments);
-    return whole;
+    return fits;
 }
 
 bool text_starts_with(const char *text, const char *prefix)
@@ -54,7 +54,7 @@ char *text_trim(char *text)
 }
 
 /* Returns what follows the number, or NULL. */
-static const char *take_int(const char *text, int low, int high, int *value)
+static const char *parse_int(const char *text, int low, int high, int *value)
 {
     long long number = 0;
 
@@ -72,7 +72,7 @@ static const char *take_int(const char *text, int low, int high, int *value)
 bool text_to_int(const char *text, int low, int high, int *value)
 {
     int number;
-    const char *rest = take_int(text, low, high, &number);
+    const char *rest = parse_int(text, low, high, &number);
 
     if (!rest || *rest)
         return false;
@@ -82,7 +82,7 @@ bool text_to_int(const char *text, int low, int high, int *value)
 
 bool text_to_range(const char *text, int low, int high, int *first, int *last)
 {
-    const char *rest = take_int(text, low, high, first);
+    const char *rest = parse_int(text, low, high, first);
 
     if (!rest)
         return false;
@@ -96,10 +96,10 @@ bool text_read_file(char *buffer, size_t size, const char *path_format, ...)
     va_list arguments;
 
     va_start(arguments, path_format);
-    bool whole = format_into(path, sizeof path, path_format, arguments);
+    bool fits = format_into(path, sizeof path, path_format, arguments);
     va_end(arguments);
 
-    FILE *file = whole ? fopen(path, "re") : NULL;
+    FILE *file = fits ? fopen(path, "re") : NULL;
     buffer[0] = '\0';
     if (!file)
         return false;

@@ -1,4 +1,7 @@
-/* Bounded strings and strict numbers. None of these sets the error message. */
+/*
+ * String functions that never overflow their buffer, and strict parsers for numbers. They report
+ * failure by returning false, and do not set the error message.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -16,12 +19,12 @@ bool text_starts_with(const char *text, const char *prefix);
 /* Cuts white space from both ends, in place. */
 char *text_trim(char *text);
 
-/* Takes decimal digits and nothing else, within low..high. NULL is not a number. */
+/* Parses a number in low..high that has only decimal digits. Returns false for NULL. */
 bool text_to_int(const char *text, int low, int high, int *value);
 
-/* Takes "N" or "N-M", with low <= N <= M <= high. */
+/* Parses "N" or "N-M", with low <= N <= M <= high. */
 bool text_to_range(const char *text, int low, int high, int *first, int *last);
 
-/* Reads the start of a small file, such as one in /sys. */
+/* Reads as much of a small file, such as one in /sys, as fits. False if it cannot be opened. */
 bool text_read_file(char *buffer, size_t size, const char *path_format, ...)
     __attribute__((format(printf, 3, 4)));

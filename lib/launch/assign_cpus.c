@@ -1,9 +1,16 @@
 /*
- * The allowed CPUs are cut into units (cores, or threads where cores are too few), and units that
- * are equally far from every GPU form a zone. Tasks take turns to claim one unit, the nearest
- * zones first, and may push another task into a zone that is no worse for it. That is bipartite
- * matching by augmenting paths, so the near units are as many, and as evenly split, as possible.
- * Only counts are claimed; a zone's units are dealt afterwards, in runs that share caches.
+ * CPU assignment, as a bipartite matching between tasks and groups of CPUs.
+ *
+ * 1. The allowed CPUs are divided into units: whole cores, or hardware threads if there are too few
+ *    cores. Units that have the same distances to all the GPUs form a zone.
+ * 2. Each task gets a quota of units: as many as it was allocated if the tasks have masks of their
+ *    own, and otherwise an equal share.
+ * 3. Tasks take one unit each in round-robin order, first from the zones nearest their GPUs, then
+ *    from the next nearest, and so on. If those zones are full, a task may move another task's unit
+ *    to a zone that is no farther for that task (an augmenting path). So as many near units as
+ *    possible are used, and they are split as evenly as possible.
+ * 4. The matching only counts each task's units in each zone. The actual units are assigned last,
+ *    in consecutive runs, so that a task's cores share caches.
  */
 #include "launch/assign_cpus.h"
 
@@ -15,141 +22,149 @@
 #include "base/macros.h"
 
 struct unit {
-    int first, end; /* a range of the machine's CPUs, of which the allowed ones count */
+    int first, end; /* a range of machine->cpus, of which only the allowed ones count */
     int zone;
 };
 
 struct zone {
-    const struct cpu *sample;
+    const struct cpu *sample; /* any of its CPUs, for the distances */
     int size, free;
-    bool visited;
+    bool visited; /* by the current search for an augmenting path */
 };
 
-struct player {
+/* How many units a task should get, and how many it has so far. */
+struct demand {
     int quota, total;
-    bool stuck; /* has nothing left to claim at the current distance */
+    bool exhausted; /* can get no more units within the current distance */
 };
 
-struct claim {
-    int distance, held;
+/* Between a task and a zone: how far apart they are, and how many of its units the task has. */
+struct edge {
+    int distance, matched;
 };
 
-struct game {
+struct matching {
     const struct request *request;
     const struct idset *allowed;
     int task_count, unit_count, zone_count;
     int spare; /* units that are left when every task has its quota */
     struct unit *units;
     struct zone *zones;
-    struct player *players;
-    struct claim *claims; /* a row of zones for each task */
+    struct demand *demands;
+    struct edge *edges; /* a matrix with a row for each task and a column for each zone */
 };
 
-static struct claim *claims_of(const struct game *game, int task)
+static struct edge *edges_of(const struct matching *matching, int task)
 {
-    return &game->claims[(size_t)task * game->zone_count];
+    return &matching->edges[(size_t)task * matching->zone_count];
 }
 
 /* Sets the quotas, and returns whether they count whole cores rather than threads. */
-static bool set_quotas(struct game *game)
+static bool set_quotas(struct matching *matching)
 {
-    const struct request *request = game->request;
-    int cores = machine_count_cores(request->machine, game->allowed),
-        threads = idset_count(game->allowed);
-    int tasks = game->task_count, held_cores = 0, held_threads = 0;
+    const struct request *request = matching->request;
+    int cores = machine_count_cores(request->machine, matching->allowed),
+        threads = idset_count(matching->allowed);
+    int tasks = matching->task_count, allocated_cores = 0, allocated_threads = 0;
 
     for (int t = 0; t < tasks; t++) {
-        game->players[t].quota =
+        matching->demands[t].quota =
             machine_count_cores(request->machine, &request->allocations[t].cpus);
-        held_cores += game->players[t].quota;
-        held_threads += idset_count(&request->allocations[t].cpus);
+        allocated_cores += matching->demands[t].quota;
+        allocated_threads += idset_count(&request->allocations[t].cpus);
     }
-    if (held_threads == threads) { /* each task has a mask of its own, and keeps its size */
-        for (int t = 0; t < tasks && held_cores > cores; t++)
-            game->players[t].quota = idset_count(&request->allocations[t].cpus);
-        return held_cores <= cores;
+    if (allocated_threads == threads) { /* the masks are disjoint, so each keeps its size */
+        for (int t = 0; t < tasks && allocated_cores > cores; t++)
+            matching->demands[t].quota = idset_count(&request->allocations[t].cpus);
+        return allocated_cores <= cores;
     }
 
     bool whole_cores = tasks <= cores || tasks > threads;
     int units = whole_cores ? cores : threads;
     for (int t = 0; t < tasks; t++)
-        game->players[t].quota = MAX(1, units / tasks);
-    game->spare = units > tasks ? units % tasks : 0;
+        matching->demands[t].quota = MAX(1, units / tasks);
+    matching->spare = units > tasks ? units % tasks : 0;
     return whole_cores;
 }
 
-static int find_zone(struct game *game, const struct cpu *cpu)
+static int find_zone(struct matching *matching, const struct cpu *cpu)
 {
     int z = 0;
 
-    while (z < game->zone_count &&
-           memcmp(game->zones[z].sample->distance, cpu->distance, sizeof cpu->distance) != 0)
+    while (z < matching->zone_count &&
+           memcmp(matching->zones[z].sample->distance, cpu->distance, sizeof cpu->distance) != 0)
         z++;
-    if (z == game->zone_count)
-        game->zones[game->zone_count++].sample = cpu;
+    if (z == matching->zone_count)
+        matching->zones[matching->zone_count++].sample = cpu;
     return z;
 }
 
-static void cut_units(struct game *game, bool whole_cores)
+static void build_units(struct matching *matching, bool whole_cores)
 {
-    const struct machine *machine = game->request->machine;
+    const struct machine *machine = matching->request->machine;
     struct unit *unit = NULL;
 
     for (int i = 0; i < machine->cpu_count; i++) {
         const struct cpu *cpu = &machine->cpus[i];
 
-        if (!idset_has(game->allowed, cpu->id))
+        if (!idset_has(matching->allowed, cpu->id))
             continue;
         if (!unit || !whole_cores || machine->cpus[unit->first].core != cpu->core) {
-            unit = &game->units[game->unit_count++];
-            *unit = (struct unit){.first = i, .zone = find_zone(game, cpu)};
-            game->zones[unit->zone].size++;
+            unit = &matching->units[matching->unit_count++];
+            *unit = (struct unit){.first = i, .zone = find_zone(matching, cpu)};
+            matching->zones[unit->zone].size++;
         }
         unit->end = i + 1;
     }
     /* Where tasks outnumber units, each unit has room for several. */
-    for (int z = 0; z < game->zone_count; z++)
-        game->zones[z].free = game->zones[z].size * howmany(game->task_count, game->unit_count);
+    for (int z = 0; z < matching->zone_count; z++)
+        matching->zones[z].free =
+            matching->zones[z].size * howmany(matching->task_count, matching->unit_count);
 }
 
-/* Near units are spread over a task's GPUs; far ones are kept together. */
-static bool is_better(const struct claim *a, const struct claim *b)
+/*
+ * Prefers the nearer zone. On a tie, it spreads near units over the zones of a task's GPUs, and
+ * keeps far units together in one zone.
+ */
+static bool is_better(const struct edge *a, const struct edge *b)
 {
     if (a->distance != b->distance)
         return a->distance < b->distance;
-    return a->distance == 0 ? a->held < b->held : a->held > b->held;
+    return a->distance == 0 ? a->matched < b->matched : a->matched > b->matched;
 }
 
-static bool claim_free_unit(struct game *game, int task, int reach)
+static bool match_free_unit(struct matching *matching, int task, int max_distance)
 {
-    struct claim *claims = claims_of(game, task);
+    struct edge *edges = edges_of(matching, task);
     int best = -1;
 
-    for (int z = 0; z < game->zone_count; z++)
-        if (game->zones[z].free > 0 && claims[z].distance <= reach &&
-            (best < 0 || is_better(&claims[z], &claims[best])))
+    for (int z = 0; z < matching->zone_count; z++)
+        if (matching->zones[z].free > 0 && edges[z].distance <= max_distance &&
+            (best < 0 || is_better(&edges[z], &edges[best])))
             best = z;
     if (best < 0)
         return false;
-    game->zones[best].free--;
-    claims[best].held++;
+    matching->zones[best].free--;
+    edges[best].matched++;
     return true;
 }
 
-static bool claim_unit(struct game *game, int task, int reach)
+/* Gives the task one more unit: a free one, or one that another task can replace from elsewhere. */
+static bool augment(struct matching *matching, int task, int max_distance)
 {
-    if (claim_free_unit(game, task, reach))
+    if (match_free_unit(matching, task, max_distance))
         return true;
-    for (int z = 0; z < game->zone_count; z++) {
-        if (game->zones[z].visited || claims_of(game, task)[z].distance > reach)
+    for (int z = 0; z < matching->zone_count; z++) {
+        if (matching->zones[z].visited || edges_of(matching, task)[z].distance > max_distance)
             continue;
-        game->zones[z].visited = true;
-        for (int other = 0; other < game->task_count; other++) {
-            struct claim *theirs = &claims_of(game, other)[z];
+        matching->zones[z].visited = true;
+        for (int other = 0; other < matching->task_count; other++) {
+            struct edge *other_edge = &edges_of(matching, other)[z];
 
-            if (other != task && theirs->held > 0 && claim_unit(game, other, theirs->distance)) {
-                theirs->held--;
-                claims_of(game, task)[z].held++;
+            if (other != task && other_edge->matched > 0 &&
+                augment(matching, other, other_edge->distance)) {
+                other_edge->matched--;
+                edges_of(matching, task)[z].matched++;
                 return true;
             }
         }
@@ -157,78 +172,81 @@ static bool claim_unit(struct game *game, int task, int reach)
     return false;
 }
 
-static bool take_turn(struct game *game, int task, int reach)
+static bool add_unit(struct matching *matching, int task, int max_distance)
 {
-    struct player *player = &game->players[task];
+    struct demand *demand = &matching->demands[task];
 
-    for (int z = 0; z < game->zone_count; z++)
-        game->zones[z].visited = false;
-    player->stuck = player->stuck || !claim_unit(game, task, reach);
-    player->total += !player->stuck;
-    return !player->stuck;
+    for (int z = 0; z < matching->zone_count; z++)
+        matching->zones[z].visited = false;
+    demand->exhausted = demand->exhausted || !augment(matching, task, max_distance);
+    demand->total += !demand->exhausted;
+    return !demand->exhausted;
 }
 
-static void play_at_distance(struct game *game, int reach)
+/* Fills the quotas as far as the distance allows, and then gives out spare units, one to a task. */
+static void match_within_distance(struct matching *matching, int max_distance)
 {
-    for (int t = 0; t < game->task_count; t++)
-        game->players[t].stuck = false;
-    for (bool moved = true; moved;) {
-        moved = false;
-        for (int t = 0; t < game->task_count; t++)
-            if (game->players[t].total < game->players[t].quota)
-                moved |= take_turn(game, t, reach);
+    for (int t = 0; t < matching->task_count; t++)
+        matching->demands[t].exhausted = false;
+    for (bool progress = true; progress;) {
+        progress = false;
+        for (int t = 0; t < matching->task_count; t++)
+            if (matching->demands[t].total < matching->demands[t].quota)
+                progress |= add_unit(matching, t, max_distance);
     }
-    for (int t = 0; t < game->task_count && game->spare > 0; t++)
-        if (game->players[t].total == game->players[t].quota)
-            game->spare -= take_turn(game, t, reach);
+    for (int t = 0; t < matching->task_count && matching->spare > 0; t++)
+        if (matching->demands[t].total == matching->demands[t].quota)
+            matching->spare -= add_unit(matching, t, max_distance);
 }
 
-/* bind=strict can leave a task with nothing. It then shares a unit, the nearest there is. */
-static void share_with_starved(struct game *game, int task)
+/* bind=strict can leave a task with no unit. It then shares one in the nearest zone. */
+static void share_nearest_unit(struct matching *matching, int task)
 {
-    struct claim *claims = claims_of(game, task);
+    struct edge *edges = edges_of(matching, task);
     int best = 0;
 
-    for (int z = 1; z < game->zone_count; z++)
-        if (claims[z].distance < claims[best].distance ||
-            (claims[z].distance == claims[best].distance &&
-             game->zones[z].free > game->zones[best].free))
+    for (int z = 1; z < matching->zone_count; z++)
+        if (edges[z].distance < edges[best].distance ||
+            (edges[z].distance == edges[best].distance &&
+             matching->zones[z].free > matching->zones[best].free))
             best = z;
-    game->zones[best].free--;
-    claims[best].held++;
+    matching->zones[best].free--;
+    edges[best].matched++;
 }
 
-static void play(struct game *game, const struct placement *tasks)
+static void match_all(struct matching *matching, const struct placement *tasks)
 {
     int farthest = 0;
 
-    for (int t = 0; t < game->task_count; t++) {
-        for (int z = 0; z < game->zone_count; z++) {
-            claims_of(game, t)[z].distance = placement_distance(&tasks[t], game->zones[z].sample);
-            farthest = MAX(farthest, claims_of(game, t)[z].distance);
+    for (int t = 0; t < matching->task_count; t++) {
+        for (int z = 0; z < matching->zone_count; z++) {
+            edges_of(matching, t)[z].distance =
+                placement_distance(&tasks[t], matching->zones[z].sample);
+            farthest = MAX(farthest, edges_of(matching, t)[z].distance);
         }
     }
-    if (game->request->options->bind == BIND_STRICT)
+    if (matching->request->options->bind == BIND_STRICT)
         farthest = 0;
-    for (int reach = 0; reach <= farthest; reach++)
-        play_at_distance(game, reach);
-    for (int t = 0; t < game->task_count; t++)
-        if (game->players[t].total == 0)
-            share_with_starved(game, t);
+    for (int max_distance = 0; max_distance <= farthest; max_distance++)
+        match_within_distance(matching, max_distance);
+    for (int t = 0; t < matching->task_count; t++)
+        if (matching->demands[t].total == 0)
+            share_nearest_unit(matching, t);
 }
 
-static void deal_zone(const struct game *game, int z, struct placement *tasks)
+/* Turns one zone's counts into CPUs. If they exceed its size, it wraps around and shares units. */
+static void assign_zone(const struct matching *matching, int z, struct placement *tasks)
 {
-    const struct cpu *cpus = game->request->machine->cpus;
+    const struct cpu *cpus = matching->request->machine->cpus;
     int u = -1;
 
-    for (int t = 0; t < game->task_count; t++) {
-        for (int left = claims_of(game, t)[z].held; left > 0; left--) {
+    for (int t = 0; t < matching->task_count; t++) {
+        for (int left = edges_of(matching, t)[z].matched; left > 0; left--) {
             do
-                u = u + 1 < game->unit_count ? u + 1 : 0;
-            while (game->units[u].zone != z);
-            for (int i = game->units[u].first; i < game->units[u].end; i++)
-                if (idset_has(game->allowed, cpus[i].id))
+                u = u + 1 < matching->unit_count ? u + 1 : 0;
+            while (matching->units[u].zone != z);
+            for (int i = matching->units[u].first; i < matching->units[u].end; i++)
+                if (idset_has(matching->allowed, cpus[i].id))
                     idset_add(&tasks[t].cpus, cpus[i].id);
         }
     }
@@ -236,29 +254,29 @@ static void deal_zone(const struct game *game, int z, struct placement *tasks)
 
 int assign_cpus(struct placement *tasks, const struct request *request, const struct idset *allowed)
 {
-    struct game game = {
+    struct matching matching = {
         .request = request,
         .allowed = allowed,
         .task_count = request->task_count,
-        .units = calloc(request->machine->cpu_count, sizeof *game.units),
-        .zones = calloc(request->machine->cpu_count, sizeof *game.zones),
-        .players = calloc(request->task_count, sizeof *game.players),
+        .units = calloc(request->machine->cpu_count, sizeof *matching.units),
+        .zones = calloc(request->machine->cpu_count, sizeof *matching.zones),
+        .demands = calloc(request->task_count, sizeof *matching.demands),
     };
 
-    if (game.units && game.zones && game.players) {
-        cut_units(&game, set_quotas(&game));
-        game.claims =
-            calloc((size_t)game.task_count * MAX(1, game.zone_count), sizeof *game.claims);
+    if (matching.units && matching.zones && matching.demands) {
+        build_units(&matching, set_quotas(&matching));
+        matching.edges = calloc((size_t)matching.task_count * MAX(1, matching.zone_count),
+                                sizeof *matching.edges);
     }
-    int rc = game.claims ? 0 : error_no_memory();
+    int rc = matching.edges ? 0 : error_no_memory();
     if (rc == 0) {
-        play(&game, tasks);
-        for (int z = 0; z < game.zone_count; z++)
-            deal_zone(&game, z, tasks);
+        match_all(&matching, tasks);
+        for (int z = 0; z < matching.zone_count; z++)
+            assign_zone(&matching, z, tasks);
     }
-    free(game.claims);
-    free(game.players);
-    free(game.zones);
-    free(game.units);
+    free(matching.edges);
+    free(matching.demands);
+    free(matching.zones);
+    free(matching.units);
     return rc;
 }

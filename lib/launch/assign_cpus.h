@@ -1,4 +1,7 @@
-/* Dealing a node's allowed CPUs to its tasks, as near their GPUs as can be. */
+/*
+ * Divides a node's allowed CPUs among its tasks, keeping each task as near its GPUs as possible.
+ * assign_cpus.c describes the algorithm.
+ */
 #pragma once
 
 #include "launch/placement.h"

@@ -32,7 +32,10 @@ static int apply_memory(const struct idset *numa, enum mem_policy mem)
 
     if (set_mempolicy(mode, numa->words, IDSET_LIMIT) == 0 || errno == ENOSYS)
         return 0; /* a kernel without NUMA has one node */
-    /* Before Linux 5.15, taking each page from the running core's own node does the same. */
+    /*
+     * Linux before 5.15 lacks MPOL_PREFERRED_MANY. MPOL_LOCAL, which allocates on the node of the
+     * running core, has the same effect.
+     */
     if (mode == MPOL_PREFERRED_MANY && errno == EINVAL && set_mempolicy(MPOL_LOCAL, NULL, 0) == 0)
         return 0;
     return error_errno("the kernel refuses mem=%s on NUMA node %.100s", mem_policy_name(mem),

@@ -9,7 +9,7 @@
 
 #define ORDINALS_MAX (GPUS_MAX * 3)
 
-/* Keeps the first error, so that a run of settings needs one check. */
+/* Remembers the first error, so that a series of writes needs only one check at the end. */
 struct writer {
     const struct env *env;
     int rc;
@@ -37,6 +37,7 @@ static void set_default(struct writer *writer, const char *name, const char *val
         set(writer, name, value);
 }
 
+/* Like set_default, but a nested launcher can withdraw the value: see supplied.h. */
 static void supply(struct writer *writer, const char *name, const char *value)
 {
     if (writer->rc == 0)
@@ -73,7 +74,9 @@ static void export_ranks(struct writer *writer, const struct launch *launch)
 
     set_number(writer, "RANK", launch->rank);
     set_number(writer, "WORLD_SIZE", launch->size);
-    /* Programs choose their device by it. */
+    /*
+     * Programs use LOCAL_RANK as their device index, so for a task with one GPU it is that GPU's.
+     */
     set_number(writer, "LOCAL_RANK",
                task->gpu_count == 1 ? placement_ordinal(task, launch->options, 0)
                                     : launch->local_id);
@@ -119,7 +122,10 @@ static void export_visible_gpus(struct writer *writer, const struct launch *laun
 
     bool changed = current.listed ? !visible_equal(&wanted, &current)
                                   : wanted.listed || launch->options->isolate;
-    /* On AMD even Slurm's own lists need mending: it repeats one in variables that compound. */
+    /*
+     * On AMD even Slurm's own lists must be rewritten: it puts the same list in several variables,
+     * and ROCm applies them one after another.
+     */
     if (writer->rc == 0 && (changed || (current.listed && task->vendor == VENDOR_AMD)))
         writer->rc = visible_write(&wanted, task->vendor, writer->env);
 }
@@ -136,7 +142,10 @@ static void export_resources(struct writer *writer, const struct launch *launch)
     set(writer, "DISTSPAWN_NUMA", IDSET_TEXT(&task->numa));
     set(writer, "DISTSPAWN_MEM", mem_policy_name(task->mem));
     set_default(writer, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
-    /* A GPU task's cores are for its data loaders, each of which would start a full team. */
+    /*
+     * When a node has several GPU tasks, their cores are for data loaders, each of which would
+     * otherwise start an OpenMP thread for every core.
+     */
     text_format(threads, sizeof threads, "%d",
                 task->gpu_count > 0 && launch->local_size > 1 ? 1 : task->core_count);
     supply(writer, "OMP_NUM_THREADS", threads);
@@ -148,7 +157,7 @@ static void export_resources(struct writer *writer, const struct launch *launch)
     }
 }
 
-/* JAX would derive a port of its own, and take the one device that SLURM_LOCALID numbers. */
+/* Without these, JAX would choose its own port and use only the device numbered SLURM_LOCALID. */
 static void export_for_jax(struct writer *writer, const struct launch *launch)
 {
     char ordinals[ORDINALS_MAX], address[HOST_MAX + 16];

@@ -1,4 +1,7 @@
-/* The last step of a launch: telling a task who it is and what it has. */
+/*
+ * The last step of a launch: sets the environment variables that give a task its rank, the master's
+ * address, and its GPUs and CPUs, in the forms that PyTorch, JAX and libdistspawn read.
+ */
 #pragma once
 
 #include "launch/plan.h"
@@ -19,5 +22,5 @@ struct launch {
 
 int export_task(const struct launch *launch, const struct env *env);
 
-/* The line that `verbose` prints, on standard error. */
+/* Prints the line for the word `verbose` on standard error. */
 void export_describe(const struct launch *launch);

@@ -1,4 +1,4 @@
-/* What the launchers and the ranks that they start must agree on. */
+/* Limits, defaults and checks that the launchers share with the library in the ranks they start. */
 #pragma once
 
 #include <limits.h>
@@ -10,7 +10,7 @@
 #define RANKS_MAX (1 << 20)
 #define DEFAULT_TIMEOUT 1800 /* seconds: long enough for one rank to write a checkpoint */
 
-/* A batch script, or the shell of salloc, is no task of a step. */
+/* True in a task of a job step. False in a batch script or the shell of salloc. */
 static inline bool slurm_is_task(const struct env *env)
 {
     return env->get(env, "SLURM_STEP_NUM_TASKS") && env->get(env, "SLURM_PROCID") &&

@@ -9,7 +9,8 @@
 #include "base/text.h"
 #include "launch/bind.h"
 
-static int survey_replay(struct local_plan *local, struct allocation *allocation, const char *path)
+static int discover_from_file(struct local_plan *local, struct allocation *allocation,
+                              const char *path)
 {
     int rc = machine_load(&local->machine, path, NULL);
 
@@ -22,8 +23,8 @@ static int survey_replay(struct local_plan *local, struct allocation *allocation
     return 0;
 }
 
-static int survey_this_machine(struct local_plan *local, struct allocation *allocation,
-                               const char *path)
+static int discover_this_machine(struct local_plan *local, struct allocation *allocation,
+                                 const char *path)
 {
     struct gpu_list driver;
     int rc = visible_read(&allocation->visible, &process_env);
@@ -46,6 +47,7 @@ static int survey_this_machine(struct local_plan *local, struct allocation *allo
     return rc;
 }
 
+/* The position in the allocation's visible list of a GPU that the user chose, or -1. */
 static int find_entry(const struct allocation *allocation, const struct visible *wanted, int entry,
                       const struct machine *machine)
 {
@@ -85,12 +87,12 @@ static int narrow_gpus(struct allocation *allocation, const char *list,
     return rc;
 }
 
-static int survey(struct local_plan *local, struct allocation *allocation,
-                  const struct local_request *request)
+static int discover_resources(struct local_plan *local, struct allocation *allocation,
+                              const struct local_request *request)
 {
     const char *path = request->options->topology;
-    int rc = request->replay ? survey_replay(local, allocation, path)
-                             : survey_this_machine(local, allocation, path);
+    int rc = request->replay ? discover_from_file(local, allocation, path)
+                             : discover_this_machine(local, allocation, path);
 
     if (rc == 0 && request->gpus)
         rc = narrow_gpus(allocation, request->gpus, local);
@@ -109,7 +111,7 @@ int local_plan_make(struct local_plan *local, const struct local_request *reques
 
     *local = (struct local_plan){0};
 
-    int rc = survey(local, &allocation, request);
+    int rc = discover_resources(local, &allocation, request);
     if (rc < 0)
         return rc;
 

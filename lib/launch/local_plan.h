@@ -1,15 +1,19 @@
-/* A plan for workers that we start ourselves, or only imagine: there is no Slurm step to read. */
+/*
+ * Makes a plan without a Slurm step, for the workers that we start ourselves and for `distspawn
+ * plan`. It finds the CPUs and GPUs of this process, or those of a topology file, and passes them
+ * to the planner as the allocation of every task.
+ */
 #pragma once
 
 #include "launch/plan.h"
 
 struct local_request {
     const struct options *options;
-    int task_count;           /* 0 for one task for each GPU, or 1 */
+    int task_count;           /* 0 means one for each GPU, or 1 if there is none */
     int gpus_per_task;        /* 0 means 1 */
     const char *gpus;         /* a choice among the visible GPUs; NULL for all */
     const struct idset *cpus; /* NULL for all that are allowed */
-    bool replay;              /* topology= is of some other machine, so ours has no say */
+    bool replay;              /* topology= is another machine, so ignore this one */
 };
 
 struct local_plan {
@@ -20,6 +24,6 @@ struct local_plan {
     struct plan plan;
 };
 
-/* Clear it afterwards, whatever the result. */
+/* Call local_plan_clear afterwards, even if this fails. */
 int local_plan_make(struct local_plan *local, const struct local_request *request);
 void local_plan_clear(struct local_plan *local);

@@ -16,12 +16,12 @@
 
 struct word {
     const char *name;
-    const char *value; /* how the help shows it; NULL for a flag */
+    const char *value; /* its value as the help shows it; NULL for a flag */
     const char *help;
     size_t flag; /* offset of a flag's field */
-    /* Sets a word that has a value, or for NULL undoes it. False if the value is wrong. */
+    /* For a word with a value: stores it, or undoes the word if it is NULL. False if invalid. */
     bool (*set)(struct options *options, const char *value);
-    const char *expected;
+    const char *expected; /* describes the valid values, for the error message */
 };
 
 static const char *const bind_names[] = {"near", "strict", "none"};
@@ -32,7 +32,7 @@ const char *mem_policy_name(enum mem_policy policy)
     return mem_names[policy];
 }
 
-static int choose(const char *value, const char *const names[3])
+static int find_choice(const char *value, const char *const names[3])
 {
     for (int i = 0; i < 3; i++)
         if (strcasecmp(value ? value : "none", names[i]) == 0)
@@ -42,7 +42,7 @@ static int choose(const char *value, const char *const names[3])
 
 static bool set_bind(struct options *options, const char *value)
 {
-    int choice = choose(value, bind_names);
+    int choice = find_choice(value, bind_names);
 
     options->bind = MAX(choice, 0);
     return choice >= 0;
@@ -50,7 +50,7 @@ static bool set_bind(struct options *options, const char *value)
 
 static bool set_mem(struct options *options, const char *value)
 {
-    int choice = choose(value, mem_names);
+    int choice = find_choice(value, mem_names);
 
     options->mem = MAX(choice, 0);
     options->mem_chosen = true;
@@ -155,12 +155,13 @@ static int refuse_unknown(const char *typed, const char *name)
             nearest = &words[i];
     text_format(hint, sizeof hint, "%s%s%s", name == typed ? "" : "no-", nearest->name,
                 nearest->value && name == typed ? "=" : "");
-    if (choose(name, bind_names) >= 0) /* the value without its word */
+    if (find_choice(name, bind_names) >= 0) /* such as "strict" for "bind=strict" */
         text_format(hint, sizeof hint, "bind=%s", name);
     return error_set(EINVAL, "unknown word '%s'; did you mean '%s'? The word 'help' lists them all",
                      typed, hint);
 }
 
+/* "gpu" is the opposite of "node" and shares its field. Choosing either mode cancels "off". */
 static void set_flag(struct options *options, const struct word *word, bool on)
 {
     *(bool *)((char *)options + word->flag) = on != (strcmp(word->name, "gpu") == 0);
@@ -191,8 +192,8 @@ static int apply(struct options *options, const char *typed, const char *value)
     return 0;
 }
 
-/* Copies text up to one of the ends, and returns how much that was. */
-static size_t take(char *buffer, size_t size, const char *text, const char *ends)
+/* Copies text up to the first character that is in ends, and returns the length of that part. */
+static size_t copy_token(char *buffer, size_t size, const char *text, const char *ends)
 {
     size_t length = strcspn(text, ends);
 
@@ -208,14 +209,14 @@ static int parse(struct options *options, const char *text, const char *path_end
     if (strnlen(text, WORDS_MAX) == WORDS_MAX)
         return error_set(E2BIG, "the words are longer than %d bytes", WORDS_MAX - 1);
     while (rc == 0 && *(text += strspn(text, "," SPACES))) {
-        text += take(name, sizeof name, text, "=," SPACES);
+        text += copy_token(name, sizeof name, text, "=," SPACES);
         text += strspn(text, SPACES);
         bool has_value = *text == '=';
         if (has_value) {
             bool is_path = strcasecmp(name, "topology") == 0;
 
             text += 1 + strspn(text + 1, SPACES);
-            text += take(value, sizeof value, text, is_path ? path_ends : "," SPACES);
+            text += copy_token(value, sizeof value, text, is_path ? path_ends : "," SPACES);
         }
         rc = apply(options, name, has_value ? text_trim(value) : NULL);
     }

@@ -1,4 +1,8 @@
-/* The words of --distspawn=, of plugstack.conf, and of the command's -o. */
+/*
+ * Parses "words": the options, such as bind=strict or share, that are given in --distspawn=, in
+ * plugstack.conf and in the command's -o. A later word overrides an earlier one, and no-WORD undoes
+ * one. A table in options.c drives both the parser and the help.
+ */
 #pragma once
 
 #include <limits.h>
@@ -19,7 +23,7 @@ struct options {
     bool off, node_mode, share, isolate, need_gpu, keep_going, deterministic, verbose, help;
     enum bind_policy bind;
     enum mem_policy mem;
-    bool mem_chosen;
+    bool mem_chosen; /* mem= was given, so it applies even with bind=none */
     struct port_request ports;
     char iface[IF_NAMESIZE];
     char addr[HOST_MAX];

@@ -1,4 +1,7 @@
-/* The planner's input, which is a request, and its output, which is a placement for each task. */
+/*
+ * The planner's input and output. A request describes one node and what each of its tasks was
+ * allocated. A placement is the GPUs, CPUs and memory that the planner gives to one task.
+ */
 #pragma once
 
 #include "launch/options.h"
@@ -6,7 +9,7 @@
 
 #define LOCAL_TASKS_MAX 4096
 
-/* What a task holds before we place it. */
+/* The CPUs and GPUs that a task has before planning, from Slurm or from its launcher. */
 struct allocation {
     struct idset cpus;
     struct visible visible;
@@ -27,10 +30,10 @@ struct request {
 };
 
 struct placement {
-    int first_gpu, gpu_count; /* a run of the task's visible entries */
-    int gpus[GPUS_MAX];       /* the machine's GPU behind each, or GPU_UNKNOWN */
+    int first_gpu, gpu_count; /* a range of the entries in the task's visible list */
+    int gpus[GPUS_MAX];       /* each one's index in machine->gpus, or GPU_UNKNOWN */
     enum gpu_vendor vendor;
-    bool are_gpus_shared; /* by some tasks of this node, if not by this one */
+    bool are_gpus_shared; /* some tasks of this node share a GPU, not necessarily this one */
     struct idset cpus, numa;
     int core_count;
     enum mem_policy mem;

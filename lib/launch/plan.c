@@ -17,7 +17,7 @@ static bool see_same_gpus(const struct request *request, int a, int b)
            visible_equal(&left->visible, &right->visible);
 }
 
-static int refuse_crowd(const struct request *request, int tasks, int gpus)
+static int refuse_too_many_tasks(const struct request *request, int tasks, int gpus)
 {
     const char *plural = gpus == 1 ? "" : "s";
 
@@ -34,7 +34,7 @@ static int choose_gpus(struct placement *task, const struct request *request, in
 {
     const struct allocation *allocation = &request->allocations[id];
     const struct machine *machine = request->machine;
-    int visible = allocation->visible.count, rivals = 0, turn = 0;
+    int visible = allocation->visible.count, sharers = 0, position = 0;
 
     if (visible == 0 && request->options->need_gpu)
         return error_set(ENODEV, "%s has no GPU for this job, and need-gpu forbids that%s",
@@ -42,19 +42,19 @@ static int choose_gpus(struct placement *task, const struct request *request, in
     if (visible == 0)
         return 0;
     for (int other = 0; other < request->task_count; other++) {
-        bool rival = see_same_gpus(request, id, other);
+        bool sees_same = see_same_gpus(request, id, other);
 
-        rivals += rival;
-        turn += rival && other < id;
+        sharers += sees_same;
+        position += sees_same && other < id;
     }
-    if (rivals > visible && !request->options->share)
-        return refuse_crowd(request, rivals, visible);
+    if (sharers > visible && !request->options->share)
+        return refuse_too_many_tasks(request, sharers, visible);
 
-    task->gpu_count = MAX(1, MIN(request->gpus_per_task, visible / rivals));
+    task->gpu_count = MAX(1, MIN(request->gpus_per_task, visible / sharers));
     if (request->options->node_mode)
         task->gpu_count = visible;
-    task->are_gpus_shared = rivals > visible;
-    task->first_gpu = turn * task->gpu_count % visible;
+    task->are_gpus_shared = sharers > visible;
+    task->first_gpu = position * task->gpu_count % visible;
     for (int i = 0; i < task->gpu_count; i++)
         task->gpus[i] = visible_resolve(&allocation->visible, task->first_gpu + i, machine,
                                         &allocation->access);
@@ -68,7 +68,7 @@ static const char *gpu_entry(const struct plan *plan, const struct request *requ
     return request->allocations[id].visible.entries[plan->tasks[id].first_gpu + i];
 }
 
-/* The visible entry of some GPU in use that has no place in the topology, or NULL. */
+/* The visible entry of an assigned GPU that could not be found in the topology, or NULL. */
 static const char *find_unknown_gpu(const struct plan *plan, const struct request *request)
 {
     for (int id = 0; id < request->task_count; id++)
@@ -79,23 +79,24 @@ static const char *find_unknown_gpu(const struct plan *plan, const struct reques
 }
 
 /* The least and greatest distance from a task's GPUs to some CPUs. */
-struct span {
+struct distance_range {
     int nearest, farthest;
 };
 
-static struct span measure(const struct machine *machine, const struct placement *task,
-                           const struct idset *cpus)
+static struct distance_range distances_to(const struct machine *machine,
+                                          const struct placement *task, const struct idset *cpus)
 {
-    struct span span = {INT_MAX, 0};
+    struct distance_range range = {INT_MAX, 0};
 
     for (int i = 0; i < machine->cpu_count; i++) {
         if (idset_has(cpus, machine->cpus[i].id)) {
             int distance = placement_distance(task, &machine->cpus[i]);
 
-            span = (struct span){MIN(span.nearest, distance), MAX(span.farthest, distance)};
+            range = (struct distance_range){MIN(range.nearest, distance),
+                                            MAX(range.farthest, distance)};
         }
     }
-    return span;
+    return range;
 }
 
 static int gather_allowed(struct idset *allowed, const struct request *request)
@@ -122,13 +123,16 @@ static bool should_keep_cpus(const struct plan *plan, const struct request *requ
 {
     if (request->options->bind == BIND_NONE || request->cpus_chosen)
         return true;
-    /* Slurm's binding stands unless we know better. Outside Slurm there is none to keep. */
+    /*
+     * Keep Slurm's binding unless every GPU is located and some task can have a near CPU. Outside
+     * Slurm there is no binding to keep.
+     */
     if (!request->from_slurm)
         return false;
     if (find_unknown_gpu(plan, request))
         return true;
     for (int id = 0; id < request->task_count; id++)
-        if (measure(request->machine, &plan->tasks[id], allowed).nearest == 0)
+        if (distances_to(request->machine, &plan->tasks[id], allowed).nearest == 0)
             return false;
     return true;
 }
@@ -136,16 +140,16 @@ static bool should_keep_cpus(const struct plan *plan, const struct request *requ
 static enum mem_policy choose_mem_policy(const struct request *request)
 {
     const struct options *options = request->options;
-    bool hands_off = options->bind == BIND_NONE && !options->mem_chosen;
+    bool leave_alone = options->bind == BIND_NONE && !options->mem_chosen;
 
-    return hands_off || request->mem_bound ? MEM_NONE : options->mem;
+    return leave_alone || request->mem_bound ? MEM_NONE : options->mem;
 }
 
-/* Memory goes with those of the task's cores that are nearest its GPUs. */
+/* Memory goes on the NUMA nodes of those of the task's CPUs that are nearest its GPUs. */
 static void place_memory(struct placement *task, const struct request *request)
 {
     const struct machine *machine = request->machine;
-    int nearest = measure(machine, task, &task->cpus).nearest;
+    int nearest = distances_to(machine, task, &task->cpus).nearest;
 
     for (const struct cpu *cpu = machine->cpus; cpu < machine->cpus + machine->cpu_count; cpu++)
         if (idset_has(&task->cpus, cpu->id) && placement_distance(task, cpu) == nearest)
@@ -170,8 +174,8 @@ static void explain_far_task(struct plan *plan, const struct request *request, i
                                       : "allow more CPUs");
 }
 
-/* Says why the plan falls short, which under bind=strict is an error. */
-static int judge(struct plan *plan, const struct request *request)
+/* Sets the warning if a GPU is unknown or a task is far from its GPUs. Under bind=strict, fails. */
+static int check_locality(struct plan *plan, const struct request *request)
 {
     bool strict = request->options->bind == BIND_STRICT;
     const char *unknown = find_unknown_gpu(plan, request);
@@ -184,9 +188,10 @@ static int judge(struct plan *plan, const struct request *request)
                     "GPUs; give topology=FILE, or bind=none",
                     unknown, request->node);
     for (int id = 0; id < request->task_count && !*plan->warning; id++) {
-        struct span span = measure(request->machine, &plan->tasks[id], &plan->tasks[id].cpus);
+        struct distance_range range =
+            distances_to(request->machine, &plan->tasks[id], &plan->tasks[id].cpus);
 
-        if ((strict ? span.farthest : span.nearest) > 0)
+        if ((strict ? range.farthest : range.nearest) > 0)
             explain_far_task(plan, request, id);
     }
     return strict && *plan->warning ? error_set(EINVAL, "bind=strict: %s", plan->warning) : 0;
@@ -223,5 +228,5 @@ int plan_make(struct plan *plan, const struct request *request)
         task->are_gpus_shared = are_gpus_shared;
         place_memory(task, request);
     }
-    return judge(plan, request);
+    return check_locality(plan, request);
 }

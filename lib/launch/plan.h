@@ -1,4 +1,10 @@
-/* The planner: which GPUs, CPUs and memory each task of one node gets. It does no I/O. */
+/*
+ * The planner decides which GPUs, CPUs and memory each task of one node gets. It does no I/O.
+ *
+ * Tasks that see the same GPUs divide them in task order. The CPUs of all the tasks are then pooled
+ * and reassigned so that each task is near its GPUs, unless the existing binding should be kept.
+ * Each task's memory goes on the NUMA nodes of those of its CPUs that are nearest its GPUs.
+ */
 #pragma once
 
 #include "base/error.h"

@@ -12,14 +12,15 @@
 #include "base/text.h"
 #include "net/socket.h"
 
-/* When all are taken, the guest who has waited longest loses its seat. */
-#define SEATS 128
+/* When all slots are in use, a new connection replaces the oldest one. */
+#define PENDING_MAX 128
 
-struct seat {
-    int fd;
+/* A slot for a connection that has not yet sent its whole handshake and hello. */
+struct pending {
+    int fd; /* -1 in a free slot */
     size_t received;
-    unsigned long arrival;
-    char greeting[sizeof(struct handshake) + LISTENER_HELLO_MAX];
+    unsigned long arrival; /* counts from 1; 0 in a free slot, so that those are used first */
+    char message[sizeof(struct handshake) + LISTENER_HELLO_MAX];
 };
 
 struct listener {
@@ -27,7 +28,7 @@ struct listener {
     struct handshake handshake;
     size_t hello_size;
     unsigned long arrivals;
-    struct seat seats[SEATS];
+    struct pending slots[PENDING_MAX];
 };
 
 int secret_create(char secret[SECRET_MAX])
@@ -52,26 +53,27 @@ int handshake_init(struct handshake *handshake, const char *protocol, const char
 int handshake_send(int fd, const struct handshake *handshake, const void *hello, size_t size,
                    double deadline)
 {
-    char greeting[sizeof *handshake + LISTENER_HELLO_MAX];
+    char message[sizeof *handshake + LISTENER_HELLO_MAX];
 
-    memcpy(greeting, handshake, sizeof *handshake);
-    memcpy(greeting + sizeof *handshake, hello, size);
-    return socket_send(fd, greeting, sizeof *handshake + size, deadline);
+    memcpy(message, handshake, sizeof *handshake);
+    memcpy(message + sizeof *handshake, hello, size);
+    return socket_send(fd, message, sizeof *handshake + size, deadline);
 }
 
-/* Takes the same time wherever the difference is. */
-static bool handshake_matches(const struct handshake *handshake, const char *shown)
+/* Compares in constant time, so that timing does not reveal the secret. */
+static bool handshake_matches(const struct handshake *handshake, const char *received)
 {
     volatile int difference = 0;
 
     for (size_t i = 0; i < sizeof *handshake; i++)
-        difference |= ((const char *)handshake)[i] ^ shown[i];
+        difference |= ((const char *)handshake)[i] ^ received[i];
     return difference == 0;
 }
 
-static int watch(struct listener *listener, int fd, struct seat *seat)
+/* The slot is NULL for the listening socket. */
+static int watch_fd(struct listener *listener, int fd, struct pending *slot)
 {
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = seat};
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = slot};
 
     return epoll_ctl(listener->epoll, EPOLL_CTL_ADD, fd, &event);
 }
@@ -88,10 +90,10 @@ int listener_create(struct listener **out, int listen_fd, const struct handshake
     listener->listen_fd = listen_fd;
     listener->handshake = *handshake;
     listener->hello_size = hello_size;
-    for (int i = 0; i < SEATS; i++)
-        listener->seats[i].fd = -1;
+    for (int i = 0; i < PENDING_MAX; i++)
+        listener->slots[i].fd = -1;
     listener->epoll = epoll_create1(EPOLL_CLOEXEC);
-    if (listener->epoll < 0 || watch(listener, listen_fd, NULL) < 0) {
+    if (listener->epoll < 0 || watch_fd(listener, listen_fd, NULL) < 0) {
         int rc = error_errno("cannot watch a socket");
 
         listener_destroy(listener);
@@ -105,8 +107,8 @@ void listener_destroy(struct listener *listener)
 {
     if (!listener)
         return;
-    for (int i = 0; i < SEATS; i++)
-        fd_close(&listener->seats[i].fd);
+    for (int i = 0; i < PENDING_MAX; i++)
+        fd_close(&listener->slots[i].fd);
     fd_close(&listener->listen_fd);
     fd_close(&listener->epoll);
     free(listener);
@@ -117,56 +119,59 @@ int listener_fd(const struct listener *listener)
     return listener->epoll;
 }
 
-/* Returns the socket that sat there, or -1. */
-static int vacate(struct listener *listener, struct seat *seat)
+/* Frees the slot without closing its socket. Returns that socket, or -1. */
+static int release_slot(struct listener *listener, struct pending *slot)
 {
-    int fd = seat->fd;
+    int fd = slot->fd;
 
     if (fd >= 0)
         epoll_ctl(listener->epoll, EPOLL_CTL_DEL, fd, NULL);
-    seat->fd = -1;
-    seat->received = seat->arrival = 0;
+    slot->fd = -1;
+    slot->received = slot->arrival = 0;
     return fd;
 }
 
-static void evict(struct listener *listener, struct seat *seat)
+static void drop_connection(struct listener *listener, struct pending *slot)
 {
-    fd_close(&(int){vacate(listener, seat)});
+    fd_close(&(int){release_slot(listener, slot)});
 }
 
-static int seat_newcomer(struct listener *listener)
+static int accept_connection(struct listener *listener)
 {
-    struct seat *seat = listener->seats;
+    struct pending *slot = listener->slots;
     int fd = accept4(listener->listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
     if (fd < 0 && (errno == EMFILE || errno == ENFILE))
         return error_set(EMFILE, "too many open files to accept a connection; raise ulimit -n");
     if (fd < 0)
         return 0;
-    for (int i = 1; i < SEATS; i++)
-        if (listener->seats[i].arrival < seat->arrival)
-            seat = &listener->seats[i];
-    evict(listener, seat);
-    seat->fd = fd;
-    seat->arrival = ++listener->arrivals;
-    if (watch(listener, fd, seat) < 0)
-        evict(listener, seat);
+    for (int i = 1; i < PENDING_MAX; i++)
+        if (listener->slots[i].arrival < slot->arrival)
+            slot = &listener->slots[i];
+    drop_connection(listener, slot);
+    slot->fd = fd;
+    slot->arrival = ++listener->arrivals;
+    if (watch_fd(listener, fd, slot) < 0)
+        drop_connection(listener, slot);
     return 0;
 }
 
-/* True once the guest has said all, and is welcome. */
-static bool hear(struct listener *listener, struct seat *seat)
+/*
+ * Reads what has arrived. Returns true once the message is complete and its handshake is right.
+ * Drops a connection that has closed or whose handshake is wrong.
+ */
+static bool receive_handshake(struct listener *listener, struct pending *slot)
 {
     size_t size = sizeof listener->handshake + listener->hello_size;
-    ssize_t got = recv(seat->fd, seat->greeting + seat->received, size - seat->received, 0);
+    ssize_t got = recv(slot->fd, slot->message + slot->received, size - slot->received, 0);
 
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return false;
-    if (got > 0 && (seat->received += got) < size)
+    if (got > 0 && (slot->received += got) < size)
         return false;
-    if (got > 0 && handshake_matches(&listener->handshake, seat->greeting))
+    if (got > 0 && handshake_matches(&listener->handshake, slot->message))
         return true;
-    evict(listener, seat);
+    drop_connection(listener, slot);
     return false;
 }
 
@@ -174,16 +179,18 @@ int listener_accept(struct listener *listener, void *hello)
 {
     struct epoll_event event;
 
-    /* Bounded, so that a flood cannot keep the caller from its deadline. */
-    for (int i = 0; i < SEATS && epoll_wait(listener->epoll, &event, 1, 0) == 1; i++) {
-        struct seat *seat = event.data.ptr;
-        int rc = seat ? 0 : seat_newcomer(listener);
+    /*
+     * The loop is bounded, so that a flood of connections cannot make the caller miss a deadline.
+     */
+    for (int i = 0; i < PENDING_MAX && epoll_wait(listener->epoll, &event, 1, 0) == 1; i++) {
+        struct pending *slot = event.data.ptr;
+        int rc = slot ? 0 : accept_connection(listener);
 
         if (rc < 0)
             return rc;
-        if (seat && hear(listener, seat)) {
-            memcpy(hello, seat->greeting + sizeof listener->handshake, listener->hello_size);
-            return vacate(listener, seat);
+        if (slot && receive_handshake(listener, slot)) {
+            memcpy(hello, slot->message + sizeof listener->handshake, listener->hello_size);
+            return release_slot(listener, slot);
         }
     }
     return -EAGAIN;

@@ -1,6 +1,12 @@
 /*
- * A listener that ignores strangers. A guest must open with the pass and a hello of a fixed size;
- * one that is silent, slow or wrong costs a seat for a while and delays nobody.
+ * A listening socket that yields only connections from this job, and ignores others such as port
+ * scanners.
+ *
+ * A client first sends a struct handshake, and then a "hello": a message whose fixed size and
+ * meaning the caller defines. The listener reads both without blocking. If the handshake equals its
+ * own, it gives the socket and the hello to the caller; otherwise it closes the connection without
+ * a reply. A client that is silent or slow delays no other: it only occupies one of a fixed number
+ * of slots, until a newer connection needs that slot.
  */
 #pragma once
 
@@ -14,25 +20,28 @@ struct handshake {
     char secret[SECRET_MAX];
 };
 
-/* 32 random hexadecimal digits. */
+/* Makes a secret of 32 random hexadecimal digits. */
 int secret_create(char secret[SECRET_MAX]);
 
-/* A NULL secret is the empty one. */
+/* A NULL secret is the same as an empty one. */
 int handshake_init(struct handshake *handshake, const char *protocol, const char *secret);
 
-/* The guest's side. Sets no message. */
+/* The client's side: sends the handshake and the hello. Does not set the error message. */
 int handshake_send(int fd, const struct handshake *handshake, const void *hello, size_t size,
                    double deadline);
 
 struct listener;
 
-/* Takes over the listening socket, even when it fails. */
+/* Takes ownership of listen_fd, and closes it on failure. */
 int listener_create(struct listener **out, int listen_fd, const struct handshake *handshake,
                     size_t hello_size);
 void listener_destroy(struct listener *listener);
 
-/* Readable when lobby_admit has work to do. */
+/* A descriptor to poll. It is readable when listener_accept has work to do. */
 int listener_fd(const struct listener *listener);
 
-/* Returns the next guest's socket and copies its hello, or -EAGAIN. Never blocks. */
+/*
+ * Returns the socket of the next client that has sent a valid handshake, and copies its hello.
+ * Returns -EAGAIN if there is none yet. Never blocks.
+ */
 int listener_accept(struct listener *listener, void *hello);

@@ -14,7 +14,7 @@
 #include "base/macros.h"
 #include "base/text.h"
 
-static bool to_text(char text[HOST_MAX], const struct sockaddr *address)
+static bool format_address(char text[HOST_MAX], const struct sockaddr *address)
 {
     return getnameinfo(address, sizeof(struct sockaddr_in6), text, HOST_MAX, NULL, 0,
                        NI_NUMERICHOST) == 0;
@@ -25,7 +25,7 @@ static bool is_loopback(const char *address)
     return text_starts_with(address, "127.") || strcmp(address, "::1") == 0;
 }
 
-/* Up, with an IP address that other hosts can use without naming a link. */
+/* True if the interface is up and this is an IP address, other than a link-local IPv6 one. */
 static bool is_usable(const struct ifaddrs *entry)
 {
     const struct sockaddr *address = entry->ifa_addr;
@@ -70,7 +70,7 @@ int network_select(struct network *network, const char *iface)
             if (!strstr(others, entry->ifa_name))
                 text_append(others, sizeof others, " %s", entry->ifa_name);
         } else if (!*network->address) { /* IPv4 comes first */
-            to_text(network->address, entry->ifa_addr);
+            format_address(network->address, entry->ifa_addr);
         }
     }
     freeifaddrs(entries);
@@ -82,7 +82,7 @@ int network_select(struct network *network, const char *iface)
     text_copy(network->gloo, sizeof network->gloo, iface);
     /* NCCL matches a prefix, unless the name follows an equals sign. */
     text_format(network->nccl, sizeof network->nccl, "%s%s", is_prefix ? "=" : "", iface);
-    /* The interface's name alone would hold UCX to TCP on an InfiniBand card. */
+    /* Given only the interface's name, UCX would use TCP even on an InfiniBand adapter. */
     text_format(pattern, sizeof pattern, "/sys/class/net/%s/device/infiniband/*/ports/*", iface);
     list_rdma_ports(network->ucx, pattern);
     text_append(network->ucx, sizeof network->ucx, "%s", iface);
@@ -97,7 +97,7 @@ static void find_interface(char name[IF_NAMESIZE], const char *address)
     if (getifaddrs(&entries) < 0)
         return;
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
-        if (is_usable(entry) && to_text(text, entry->ifa_addr) && strcmp(text, address) == 0)
+        if (is_usable(entry) && format_address(text, entry->ifa_addr) && strcmp(text, address) == 0)
             text_copy(name, IF_NAMESIZE, entry->ifa_name);
     freeifaddrs(entries);
 }
@@ -106,7 +106,7 @@ struct route {
     char source[HOST_MAX], target[HOST_MAX];
 };
 
-/* Connecting a UDP socket sends nothing. */
+/* Asks the kernel for the route to a host by connecting a UDP socket, which sends no packet. */
 static bool route_find(struct route *route, const char *host)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_DGRAM}, *addresses;
@@ -120,8 +120,8 @@ static bool route_find(struct route *route, const char *host)
 
         found = fd >= 0 && connect(fd, a->ai_addr, a->ai_addrlen) == 0 &&
                 getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own}) == 0 &&
-                to_text(route->source, (struct sockaddr *)&own) &&
-                to_text(route->target, a->ai_addr);
+                format_address(route->source, (struct sockaddr *)&own) &&
+                format_address(route->target, a->ai_addr);
         fd_close(&fd);
     }
     freeaddrinfo(addresses);
@@ -161,7 +161,7 @@ static bool is_container_bridge(const char *name)
 }
 
 /* Whether other hosts can reach a route's source, and on which interface. */
-static bool route_is_open(const struct route *route, char interface[IF_NAMESIZE])
+static bool route_is_reachable(const struct route *route, char interface[IF_NAMESIZE])
 {
     interface[0] = '\0';
     if (!is_loopback(route->source))
@@ -175,10 +175,10 @@ void network_repair(struct network *network, const char *const hosts[], int coun
     struct route route;
 
     gethostname(name, sizeof name - 1);
-    if (route_find(&route, name) && route_is_local(&route) && route_is_open(&route, interface))
+    if (route_find(&route, name) && route_is_local(&route) && route_is_reachable(&route, interface))
         return;
     for (int i = 0; i < count && !*network->gloo; i++)
-        if (route_find(&route, hosts[i]) && route_is_open(&route, interface))
+        if (route_find(&route, hosts[i]) && route_is_reachable(&route, interface))
             text_copy(network->gloo, sizeof network->gloo, interface);
 }
 
@@ -215,7 +215,7 @@ int network_list_addresses(char addresses[ADDRESSES_MAX][HOST_MAX])
     getifaddrs(&entries);
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
         if (count < ADDRESSES_MAX - 1 && is_usable(entry) && !is_private_to_host(entry))
-            count += to_text(addresses[count], entry->ifa_addr);
+            count += format_address(addresses[count], entry->ifa_addr);
     freeifaddrs(entries);
     text_copy(addresses[count], HOST_MAX, "127.0.0.1");
     return count + 1;

@@ -1,4 +1,7 @@
-/* This host's network interfaces, and which one a job should use. */
+/*
+ * Chooses the network interfaces that Gloo, NCCL and UCX should use, and lists this host's
+ * addresses. It looks at the interfaces, the routes and the RDMA devices in /sys.
+ */
 #pragma once
 
 #include <net/if.h>
@@ -9,24 +12,31 @@
 #define UCX_DEVICES_MAX 1024
 #define ADDRESSES_MAX 8
 
-/* What the frameworks of one node must be told. An empty string leaves them to their defaults. */
+/*
+ * One node's values for GLOO_SOCKET_IFNAME, NCCL_SOCKET_IFNAME and UCX_NET_DEVICES. An empty string
+ * leaves that library to its default.
+ */
 struct network {
     char gloo[IF_NAMESIZE];
     char nccl[IF_NAMESIZE + 1];
     char ucx[UCX_DEVICES_MAX];
-    char address[HOST_MAX]; /* this host's, on the interface that iface= named */
+    char address[HOST_MAX]; /* this host's address on the interface that iface= named */
 };
 
-/* Uses the interface that the user named. */
+/* Fills in every field for the interface that the user named with iface=. */
 int network_select(struct network *network, const char *iface);
 
 /*
- * Gloo announces whatever this host's name resolves to. Where other hosts cannot reach that, it
- * gets the interface toward the first of these hosts that has a usable one. Hosts may be NULL.
+ * Gloo advertises the address that this host's name resolves to. If other hosts cannot reach that
+ * address, this sets network->gloo to the interface that routes to one of the given hosts: the
+ * first for which that interface is reachable from outside. Entries of hosts may be NULL.
  */
 void network_repair(struct network *network, const char *const hosts[], int count);
 
-/* A UCX_NET_DEVICES list without the bridges of container engines, alike on every node. */
+/*
+ * Makes a UCX_NET_DEVICES list of the RDMA ports and IP interfaces, or "lo" if there are none. It
+ * leaves out container bridges, which have the same address on every node.
+ */
 void network_list_ucx_devices(char list[UCX_DEVICES_MAX]);
 
 /* The addresses at which other hosts may reach this one, and then loopback. Returns how many. */
@@ -34,5 +44,5 @@ int network_list_addresses(char addresses[ADDRESSES_MAX][HOST_MAX]);
 
 bool network_is_this_host(const char *host);
 
-/* False only for a name that does not exist, and not while the resolver is away. */
+/* Returns false if the name does not resolve. A temporary resolver failure counts as true. */
 bool network_knows_name(const char *host);

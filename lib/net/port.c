@@ -11,7 +11,9 @@
 #include "base/text.h"
 #include "net/socket.h"
 
-/* Low, because srun cannot see another host's ephemeral range, and some start at 9000. */
+/*
+ * The range is low because srun cannot see another host's ephemeral ports, which may start at 9000.
+ */
 #define DEFAULT_FIRST 3400
 #define DEFAULT_LAST 7999
 #define PROBE_SECONDS 0.1
@@ -42,11 +44,11 @@ int port_reserve(struct port_locks *locks, int which, int port)
 {
     struct sockaddr_un address;
     char name[32];
-    int trial = socket_bind(port);
+    int probe_fd = socket_bind(port);
 
-    if (trial < 0)
-        return trial;
-    close(trial);
+    if (probe_fd < 0)
+        return probe_fd;
+    close(probe_fd);
     text_format(name, sizeof name, "distspawn-port-%d", port);
 
     socklen_t length = socket_abstract_address(&address, name);
@@ -65,6 +67,7 @@ static struct range ephemeral_range(void)
     return (struct range){first, (int)strtol(rest, NULL, 10)};
 }
 
+/* If the usual range overlaps this host's ephemeral ports, prefers the larger gap beside them. */
 static struct range default_range(void)
 {
     const struct range usual = {DEFAULT_FIRST, DEFAULT_LAST}, ephemeral = ephemeral_range();
@@ -79,7 +82,7 @@ static struct range default_range(void)
 
 struct search {
     struct port_locks *locks;
-    const char *master; /* NULL once it has failed to answer */
+    const char *master; /* NULL once a probe got no answer; later ports are not probed */
     unsigned seed;
     int master_index;
 };
@@ -106,8 +109,9 @@ static int port_at(struct range range, unsigned seed, int index)
 }
 
 /*
- * Jobs take ports in pairs, and only the first of a pair is sure to answer a probe. So the master
- * tries every other port before the rest, and the library begins with the one after the master's.
+ * Jobs take ports in adjacent pairs, and only the first of a pair is sure to answer a probe. So the
+ * search for MASTER_PORT tries the even offsets before the odd ones, and the search for the
+ * library's port starts just after MASTER_PORT.
  */
 static bool find_port(struct search *search, int ports[PORT_COUNT], int which, struct range range)
 {

@@ -1,20 +1,30 @@
 /*
- * The two ports of a job: MASTER_PORT for the application, DISTSPAWN_PORT for the library.
+ * Chooses a job's two ports: MASTER_PORT for the application, and DISTSPAWN_PORT for the library.
  *
- * A port is reserved against other distspawn jobs by holding an abstract socket that is named
- * after it. Holding the port itself would turn away any listener that lacks SO_REUSEADDR.
+ * The search goes through a range of ports, starting at an offset that comes from a seed, so that
+ * concurrent jobs seldom try the same ones. How a port is tested depends on where the master (rank
+ * 0's host) is:
+ *
+ * 1. If it is this host, the port must be free to bind. It is then reserved against other distspawn
+ *    jobs by binding an abstract Unix socket that is named after it, which vanishes with its
+ *    holder. Holding the TCP port itself would lock out any listener that lacks SO_REUSEADDR.
+ * 2. If it is another host, nothing can be reserved. A port that accepts a connection there is
+ *    skipped.
  */
 #pragma once
 
 enum { PORT_MASTER, PORT_LIBRARY, PORT_COUNT };
 
-/* What the words port= and ports= ask for. Each is 0 where they are silent. */
+/* What the words port= and ports= ask for. A field is 0 if its word was not given. */
 struct port_request {
     int master;
     int first, last;
 };
 
-/* Unbound until used. A child that binds one reserves the port for as long as the parent lives. */
+/*
+ * The abstract sockets, which are unbound until port_reserve. If a forked child binds one, the
+ * reservation lasts for as long as the parent keeps the socket open.
+ */
 struct port_locks {
     int fds[PORT_COUNT];
 };
@@ -22,21 +32,24 @@ struct port_locks {
 int port_locks_open(struct port_locks *locks);
 void port_locks_close(struct port_locks *locks);
 
-/* Fails with -EADDRINUSE if something on this host has the port. */
+/* Reserves a port on this host with locks->fds[which]. -EADDRINUSE if it is in use or reserved. */
 int port_reserve(struct port_locks *locks, int which, int port);
 
 /*
- * Picks both ports, starting from a place in the range that depends on the seed. They are reserved
- * if locks is given. Else the master is another host, and ports that answer there are passed over.
+ * Chooses both ports. With locks, it reserves them on this host. If locks is NULL, it probes the
+ * master instead.
  */
 int ports_choose(int ports[PORT_COUNT], const struct port_request *request, unsigned seed,
                  struct port_locks *locks, const char *master);
 
-/* Neighbouring jobs, and the steps of each, start from different ports. */
+/* A seed that makes consecutive jobs, and the steps of each, start from different ports. */
 static inline unsigned ports_seed(unsigned job, unsigned step)
 {
     return job * 37 + step;
 }
 
-/* The index-th of a series of ports that every host works out alike, whatever its own settings. */
+/*
+ * The index-th of a series of candidate ports. Every host computes the same series without
+ * communicating, because it does not depend on the local ephemeral range.
+ */
 int ports_agree(const struct port_request *request, unsigned seed, int index);

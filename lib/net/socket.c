@@ -74,12 +74,12 @@ int socket_listen(int port)
 
 static bool is_connected_to_itself(int fd)
 {
-    struct sockaddr_storage near = {0}, far = {0};
-    socklen_t near_size = sizeof near, far_size = sizeof far;
+    struct sockaddr_storage local = {0}, peer = {0};
+    socklen_t local_size = sizeof local, peer_size = sizeof peer;
 
-    return getsockname(fd, (struct sockaddr *)&near, &near_size) == 0 &&
-           getpeername(fd, (struct sockaddr *)&far, &far_size) == 0 &&
-           memcmp(&near, &far, near_size) == 0;
+    return getsockname(fd, (struct sockaddr *)&local, &local_size) == 0 &&
+           getpeername(fd, (struct sockaddr *)&peer, &peer_size) == 0 &&
+           memcmp(&local, &peer, local_size) == 0;
 }
 
 int socket_connect_address(const struct sockaddr *address, socklen_t size, double deadline)
@@ -94,7 +94,10 @@ int socket_connect_address(const struct sockaddr *address, socklen_t size, doubl
         code = errno;
     if (code == EINPROGRESS && (code = -socket_await(fd, POLLOUT, deadline)) == 0)
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof code});
-    /* Retrying an idle local port in the ephemeral range ends in TCP's simultaneous open. */
+    /*
+     * If nothing listens on a local port in the ephemeral range, a retry may get that same port as
+     * its source, and TCP then connects the socket to itself.
+     */
     if (code == 0 && address->sa_family != AF_UNIX && is_connected_to_itself(fd)) {
         setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
         code = ECONNREFUSED;
@@ -118,7 +121,7 @@ int socket_connect(const char *host, int port, double deadline)
                          gai_strerror(rc));
     for (const struct addrinfo *a = addresses; a; a = a->ai_next)
         left++;
-    /* An address that drops packets must leave time for the others. */
+    /* Each address gets a share of the time, so that one which drops packets cannot use it all. */
     for (const struct addrinfo *a = addresses; a && fd < 0; a = a->ai_next)
         fd = socket_connect_address(a->ai_addr, a->ai_addrlen,
                                     clock_now() + (deadline - clock_now()) / left--);

@@ -1,4 +1,7 @@
-/* Stream sockets with deadlines. All are non-blocking and close on exec. */
+/*
+ * Stream sockets whose operations give up at a deadline, which is a clock_now() time. All the
+ * sockets are non-blocking and close on exec. Failures return a negative errno value.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -12,28 +15,31 @@ struct endpoint {
     int port;
 };
 
-/* Takes HOST:PORT, or [ADDRESS]:PORT for IPv6. */
+/* Parses HOST:PORT, or [ADDRESS]:PORT for IPv6. */
 int endpoint_parse(struct endpoint *endpoint, const char *text);
 
-/* Each returns a descriptor. Port 0 is any free one; IPv4 and IPv6 share the socket. */
+/* Each returns a descriptor that serves both IPv4 and IPv6. Port 0 means any free port. */
 int socket_bind(int port);
 int socket_listen(int port);
-/* One attempt at each of the host's addresses. */
+/* Tries each of the host's addresses once, and returns a descriptor. */
 int socket_connect(const char *host, int port, double deadline);
 
 int socket_port(int fd);
 
-/* Makes a peer whose machine has vanished an error after about this many seconds of silence. */
+/* Makes the connection fail once the peer's machine has not answered for about this long. */
 void socket_keep_alive(int fd, int seconds);
 
-/* A name in the abstract namespace, which leaves no file behind. Returns the address's length. */
+/* Makes an address in the abstract namespace, which leaves no file behind. Returns its length. */
 socklen_t socket_abstract_address(struct sockaddr_un *address, const char *name);
 
-/* These set no message and are async-signal-safe. A closed connection is -ECONNRESET. */
+/*
+ * These do not set the error message, and are async-signal-safe. A closed connection gives
+ * -ECONNRESET.
+ */
 int socket_connect_address(const struct sockaddr *address, socklen_t size, double deadline);
 int socket_await(int fd, short events, double deadline);
 int socket_send(int fd, const void *data, size_t size, double deadline);
 int socket_receive(int fd, void *data, size_t size, double deadline);
 
-/* Closes *fd unless it is negative, and makes it so. */
+/* Closes *fd unless it is negative, and sets it to -1. */
 void fd_close(int *fd);

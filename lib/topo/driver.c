@@ -43,7 +43,7 @@ static void add_nvidia(struct gpu_list *list, const char *directory)
         return;
     text_copy(gpu.pci, sizeof gpu.pci, strrchr(directory, '/') + 1);
     find_field(gpu.uuid, sizeof gpu.uuid, report, "GPU UUID:");
-    /* Minors follow neither PCI order nor Slurm's. */
+    /* Device minor numbers follow neither PCI order nor Slurm's, so they must be read. */
     if (find_field(field, sizeof field, report, "Device Minor:"))
         text_format(gpu.device, sizeof gpu.device, "/dev/nvidia%s", field);
     list->gpus[list->count++] = gpu;
@@ -78,7 +78,7 @@ static void list_amd(struct gpu_list *list)
         unsigned long long location = find_number(report, "location_id ");
 
         *gpu = (struct gpu){.vendor = VENDOR_AMD};
-        /* The partitions of one GPU have function numbers of their own that are not on the bus. */
+        /* A GPU's partitions have function numbers that are not on the PCI bus, so use 0. */
         text_format(gpu->pci, sizeof gpu->pci, "%04llx:%02llx:%02llx.0",
                     find_number(report, "domain "), (location >> 8) & 0xff, (location >> 3) & 0x1f);
         text_format(gpu->uuid, sizeof gpu->uuid, "GPU-%016llx", find_number(report, "unique_id "));
@@ -113,7 +113,7 @@ void driver_check_access(const struct gpu_list *list, struct gpu_access *result)
     for (int i = 0; i < list->count; i++)
         if (!check_file(list->gpus[i].device, result))
             result->denied |= UINT64_C(1) << i;
-    /* CUDA makes the device files when it first runs, so finding none at all denies nothing. */
+    /* CUDA creates the device files on its first run, so their absence is not a denial. */
     if (list->count > 0 && result->allowed_files == 0 && errno == ENOENT)
         *result = (struct gpu_access){0};
     if (list->count > 0 || glob("/dev/nvidia[0-9]*", 0, NULL, &found) != 0)

@@ -1,4 +1,7 @@
-/* The GPUs that the kernel's NVIDIA or AMD driver reports, read without CUDA, NVML or ROCm. */
+/*
+ * Lists the GPUs that the kernel's NVIDIA or AMD driver reports, and checks which of them this
+ * process may open. It reads /proc, /sys and /dev, and needs no CUDA, NVML or ROCm.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -11,12 +14,12 @@ enum gpu_vendor { VENDOR_UNKNOWN = 0, VENDOR_AMD = 0x1002, VENDOR_NVIDIA = 0x10d
 struct gpu {
     char pci[20];    /* "0000:c1:00.0" */
     char uuid[48];   /* as in a visible-devices list; may be empty */
-    char device[32]; /* its file in /dev; empty unless the driver told us */
+    char device[32]; /* its file in /dev; empty unless the driver reported it */
     enum gpu_vendor vendor;
     unsigned model; /* PCI device id */
 };
 
-/* In the order in which the vendor's runtime numbers them. */
+/* The GPUs are in PCI order, except that those from the AMD driver are in ROCm's order. */
 struct gpu_list {
     int count;
     struct gpu gpus[GPUS_MAX];
@@ -24,8 +27,8 @@ struct gpu_list {
 
 /* Which GPUs this process may open: a device cgroup hides the others from the runtime. */
 struct gpu_access {
-    uint64_t denied; /* bit i is the driver's GPU i */
-    int allowed_files, denied_files;
+    uint64_t denied;                 /* bit i is the driver's GPU i */
+    int allowed_files, denied_files; /* counts of GPU device files */
 };
 
 /* The list is empty where no driver is loaded. */

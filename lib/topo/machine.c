@@ -11,7 +11,7 @@
 
 #define LATENCY_BITS 16
 
-struct survey {
+struct topo_context {
     hwloc_topology_t topology;
     struct hwloc_distances_s *latencies; /* between NUMA nodes; may be NULL */
     bool knows_memory_sizes;
@@ -23,7 +23,7 @@ static bool is_gpu(const struct hwloc_pcidev_attr_s *pci)
 
     if (pci->vendor_id == VENDOR_NVIDIA) /* an NVSwitch is of the bridge class */
         return pci->class_id == VGA || pci->class_id == THREE_D;
-    /* The Rage and ES1000 chips behind server consoles are older than any that computes. */
+    /* These ids are the Rage and ES1000 chips that drive server consoles. They cannot compute. */
     bool is_console = pci->device_id >= 0x3000 && pci->device_id < 0x6000;
     return pci->vendor_id == VENDOR_AMD && !is_console &&
            (pci->class_id == VGA || pci->class_id == THREE_D || pci->class_id == DISPLAY ||
@@ -50,7 +50,10 @@ static int scan_pci_bus(struct gpu_list *list, hwloc_topology_t topology)
 {
     bool has_nvidia = false;
 
-    /* One runtime numbers one vendor's GPUs. AMD beside NVIDIA is the CPU's own graphics. */
+    /*
+     * A runtime numbers only one vendor's GPUs. With NVIDIA present, AMD's are taken for the
+     * integrated graphics of the CPU.
+     */
     for (hwloc_obj_t device = NULL; (device = hwloc_get_next_pcidev(topology, device));)
         has_nvidia |= is_gpu(&device->attr->pcidev) && device->attr->pcidev.vendor_id != VENDOR_AMD;
     for (hwloc_obj_t device = NULL; (device = hwloc_get_next_pcidev(topology, device));) {
@@ -65,10 +68,10 @@ static int scan_pci_bus(struct gpu_list *list, hwloc_topology_t topology)
     return 0;
 }
 
-static unsigned least_latency(const struct survey *survey, hwloc_const_nodeset_t from,
+static unsigned least_latency(const struct topo_context *context, hwloc_const_nodeset_t from,
                               hwloc_const_nodeset_t to)
 {
-    const struct hwloc_distances_s *table = survey->latencies;
+    const struct hwloc_distances_s *table = context->latencies;
     hwloc_uint64_t least = (1U << LATENCY_BITS) - 1;
 
     for (unsigned i = 0; table && i < table->nbobjs; i++) {
@@ -81,66 +84,70 @@ static unsigned least_latency(const struct survey *survey, hwloc_const_nodeset_t
     return (unsigned)least;
 }
 
-/* Smaller is nearer: first by the climb from an object to one above the CPU, then by latency. */
-static unsigned remoteness(const struct survey *survey, hwloc_obj_t from,
-                           hwloc_const_nodeset_t from_nodes, hwloc_obj_t pu)
+/*
+ * A sort key for the distance from an object to a CPU; smaller is nearer. It compares first the
+ * number of levels up the tree to an ancestor that contains the CPU, and then NUMA latency.
+ */
+static unsigned distance_key(const struct topo_context *context, hwloc_obj_t from,
+                             hwloc_const_nodeset_t from_nodes, hwloc_obj_t pu)
 {
-    unsigned climb = 0;
+    unsigned levels_up = 0;
 
     for (; from->parent && !hwloc_bitmap_isset(from->cpuset, pu->os_index); from = from->parent)
-        climb++;
-    return climb << LATENCY_BITS | least_latency(survey, from_nodes, pu->nodeset);
+        levels_up++;
+    return levels_up << LATENCY_BITS | least_latency(context, from_nodes, pu->nodeset);
 }
 
-static bool is_host_memory(const struct survey *survey, hwloc_obj_t node)
+static bool is_host_memory(const struct topo_context *context, hwloc_obj_t node)
 {
-    /* A GPU's memory is labelled, or in older files is a node without CPUs. */
+    /* GPU memory has the subtype GPUMemory, or in older XML files is a NUMA node without CPUs. */
     if ((node->subtype && strcmp(node->subtype, "GPUMemory") == 0) ||
         hwloc_bitmap_iszero(node->cpuset) || node->os_index >= IDSET_LIMIT)
         return false;
-    return node->attr->numanode.local_memory > 0 || !survey->knows_memory_sizes;
+    return node->attr->numanode.local_memory > 0 || !context->knows_memory_sizes;
 }
 
-static int nearest_host_memory(const struct survey *survey, hwloc_obj_t pu)
+static int nearest_host_memory(const struct topo_context *context, hwloc_obj_t pu)
 {
     hwloc_obj_t node = NULL;
     uint64_t best = UINT64_MAX;
 
-    while ((node = hwloc_get_next_obj_by_type(survey->topology, HWLOC_OBJ_NUMANODE, node))) {
+    while ((node = hwloc_get_next_obj_by_type(context->topology, HWLOC_OBJ_NUMANODE, node))) {
         hwloc_obj_t above = pu;
-        uint64_t climb = 0;
+        uint64_t levels_up = 0;
 
-        if (!is_host_memory(survey, node))
+        if (!is_host_memory(context, node))
             continue;
-        for (; above->parent && !hwloc_bitmap_intersects(above->cpuset, node->cpuset); climb++)
+        for (; above->parent && !hwloc_bitmap_intersects(above->cpuset, node->cpuset); levels_up++)
             above = above->parent;
         /* Among equals, plain DRAM comes before HBM, NVM or CXL, and then the lowest number. */
         bool special = node->subtype && strcmp(node->subtype, "DRAM") != 0;
-        uint64_t latency = climb ? least_latency(survey, pu->nodeset, node->nodeset) : 0;
-        best = MIN(best, climb << 48 | latency << 32 | (uint64_t)special << 31 | node->os_index);
+        uint64_t latency = levels_up ? least_latency(context, pu->nodeset, node->nodeset) : 0;
+        best =
+            MIN(best, levels_up << 48 | latency << 32 | (uint64_t)special << 31 | node->os_index);
     }
     return best == UINT64_MAX ? -1 : (int)(best % IDSET_LIMIT);
 }
 
-static hwloc_obj_t pu_at(const struct survey *survey, int index)
+static hwloc_obj_t pu_at(const struct topo_context *context, int index)
 {
-    return hwloc_get_obj_by_type(survey->topology, HWLOC_OBJ_PU, index);
+    return hwloc_get_obj_by_type(context->topology, HWLOC_OBJ_PU, index);
 }
 
-static int describe_cpus(struct machine *machine, const struct survey *survey)
+static int describe_cpus(struct machine *machine, const struct topo_context *context)
 {
-    hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(survey->topology);
+    hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(context->topology);
 
     for (int i = 0; i < machine->cpu_count; i++) {
-        hwloc_obj_t pu = pu_at(survey, i);
-        hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(survey->topology, HWLOC_OBJ_CORE, pu);
+        hwloc_obj_t pu = pu_at(context, i);
+        hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(context->topology, HWLOC_OBJ_CORE, pu);
         struct cpu *cpu = &machine->cpus[i];
 
         if (pu->os_index >= IDSET_LIMIT)
             return error_set(E2BIG, "the topology has CPU numbers above %d", IDSET_LIMIT - 1);
         cpu->id = (int)pu->os_index;
         cpu->core = core ? (int)core->logical_index : machine->cpu_count + i;
-        cpu->numa = nearest_host_memory(survey, pu);
+        cpu->numa = nearest_host_memory(context, pu);
         if (cpu->numa < 0)
             return error_set(EINVAL, "the topology has no host memory");
         if (hwloc_bitmap_isset(allowed, cpu->id))
@@ -149,25 +156,28 @@ static int describe_cpus(struct machine *machine, const struct survey *survey)
     return 0;
 }
 
-/* hwloc hangs a device whose NUMA node has no CPUs from the root, but the kernel knows the node. */
-static hwloc_const_nodeset_t home_nodes(const struct survey *survey, const struct gpu *gpu,
-                                        hwloc_obj_t ancestor)
+/*
+ * The NUMA nodes local to a GPU. If the GPU's node has no CPUs, hwloc attaches the GPU to the root
+ * of the tree, so the node is read from sysfs instead.
+ */
+static hwloc_const_nodeset_t gpu_numa_nodes(const struct topo_context *context,
+                                            const struct gpu *gpu, hwloc_obj_t ancestor)
 {
     hwloc_obj_t node = NULL;
     char text[16];
     int id;
 
-    if (!ancestor->parent && hwloc_topology_is_thissystem(survey->topology) &&
+    if (!ancestor->parent && hwloc_topology_is_thissystem(context->topology) &&
         text_read_file(text, sizeof text, "/sys/bus/pci/devices/%s/numa_node", gpu->pci) &&
         text_to_int(text_trim(text), 0, INT_MAX, &id))
-        node = hwloc_get_numanode_obj_by_os_index(survey->topology, id);
+        node = hwloc_get_numanode_obj_by_os_index(context->topology, id);
     return node ? node->nodeset : ancestor->nodeset;
 }
 
-static void locate_gpu(struct machine *machine, const struct survey *survey, int index)
+static void locate_gpu(struct machine *machine, const struct topo_context *context, int index)
 {
     struct gpu *gpu = &machine->gpus.gpus[index];
-    hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(survey->topology, gpu->pci);
+    hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(context->topology, gpu->pci);
     unsigned keys[IDSET_LIMIT], floor = 0;
 
     if (!device)
@@ -175,12 +185,12 @@ static void locate_gpu(struct machine *machine, const struct survey *survey, int
     machine->located[index] = true;
     gpu->model = device->attr->pcidev.device_id;
 
-    hwloc_obj_t ancestor = hwloc_get_non_io_ancestor_obj(survey->topology, device);
-    hwloc_const_nodeset_t nodes = home_nodes(survey, gpu, ancestor);
+    hwloc_obj_t ancestor = hwloc_get_non_io_ancestor_obj(context->topology, device);
+    hwloc_const_nodeset_t nodes = gpu_numa_nodes(context, gpu, ancestor);
     for (int i = 0; i < machine->cpu_count; i++)
-        keys[i] = remoteness(survey, ancestor, nodes, pu_at(survey, i));
+        keys[i] = distance_key(context, ancestor, nodes, pu_at(context, i));
 
-    /* Number the distinct keys from the least. */
+    /* Turn the keys into distances: the smallest key becomes 0, the next 1, and so on. */
     for (int distance = 0, left = machine->cpu_count; left > 0; distance++) {
         unsigned least = UINT_MAX;
 
@@ -197,24 +207,24 @@ static void locate_gpu(struct machine *machine, const struct survey *survey, int
     }
 }
 
-static int describe(struct machine *machine, const struct survey *survey,
+static int describe(struct machine *machine, const struct topo_context *context,
                     const struct gpu_list *driver)
 {
-    int rc = describe_cpus(machine, survey);
+    int rc = describe_cpus(machine, context);
 
     machine->gpus_from_driver = driver && driver->count > 0;
     if (machine->gpus_from_driver)
         machine->gpus = *driver;
     else if (rc == 0)
-        rc = scan_pci_bus(&machine->gpus, survey->topology);
+        rc = scan_pci_bus(&machine->gpus, context->topology);
     for (int i = 0; rc == 0 && i < machine->gpus.count; i++)
-        locate_gpu(machine, survey, i);
+        locate_gpu(machine, context, i);
     return rc;
 }
 
 int machine_describe(struct machine **out, hwloc_topology_t topology, const struct gpu_list *driver)
 {
-    struct survey survey = {topology, NULL, hwloc_get_root_obj(topology)->total_memory > 0};
+    struct topo_context context = {topology, NULL, hwloc_get_root_obj(topology)->total_memory > 0};
     int cpu_count = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU);
 
     if (cpu_count < 1 || cpu_count > IDSET_LIMIT)
@@ -225,12 +235,12 @@ int machine_describe(struct machine **out, hwloc_topology_t topology, const stru
     if (!machine)
         return error_no_memory();
     machine->cpu_count = cpu_count;
-    hwloc_distances_get_by_type(topology, HWLOC_OBJ_NUMANODE, &(unsigned){1}, &survey.latencies,
+    hwloc_distances_get_by_type(topology, HWLOC_OBJ_NUMANODE, &(unsigned){1}, &context.latencies,
                                 HWLOC_DISTANCES_KIND_MEANS_LATENCY, 0);
 
-    int rc = describe(machine, &survey, driver);
-    if (survey.latencies)
-        hwloc_distances_release(topology, survey.latencies);
+    int rc = describe(machine, &context, driver);
+    if (context.latencies)
+        hwloc_distances_release(topology, context.latencies);
     if (rc < 0)
         free(machine);
     else

@@ -1,4 +1,7 @@
-/* What the planner needs to know of a machine, drawn from an hwloc topology. */
+/*
+ * What the planner needs to know about a machine: its CPUs, its GPUs, and how far each CPU is from
+ * each GPU. This is extracted from an hwloc topology, so that the planner needs no hwloc calls.
+ */
 #pragma once
 
 #include "base/idset.h"
@@ -9,8 +12,8 @@ struct hwloc_topology;
 struct cpu {
     int id;   /* the kernel's number for this hardware thread */
     int core; /* shared by its sibling threads */
-    int numa; /* the nearest node that is host memory */
-    /* To each GPU: 0 is near, 1 the next nearest, and so on. */
+    int numa; /* the nearest NUMA node that is host memory */
+    /* For each GPU: 0 if this is one of its nearest CPUs, 1 for the next nearest, and so on. */
     uint8_t distance[GPUS_MAX];
 };
 
@@ -24,17 +27,17 @@ struct machine {
 };
 
 /*
- * The GPUs are the driver's, or where that is NULL or has none, those on the topology's PCI bus.
- * Free the result with free().
+ * Builds a machine from a topology. The GPUs come from the driver's list, or from the topology's
+ * PCI bus if that list is NULL or empty. Free the result with free().
  */
 int machine_describe(struct machine **out, struct hwloc_topology *topology,
                      const struct gpu_list *driver);
 
-/* This machine. A NULL driver means that GPUs do not matter, and spares the slow PCI scan. */
+/* Describes this machine. Pass a NULL driver if GPUs do not matter, to skip the slow PCI scan. */
 int machine_discover(struct machine **out, const struct gpu_list *driver);
 
-/* The machine in an hwloc XML file. */
+/* Describes the machine in an hwloc XML file. */
 int machine_load(struct machine **out, const char *path, const struct gpu_list *driver);
 
-/* The cores of which some thread is in the set. */
+/* Counts the cores that have at least one hardware thread in the set. */
 int machine_count_cores(const struct machine *machine, const struct idset *cpus);

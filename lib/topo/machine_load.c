@@ -1,4 +1,7 @@
-/* Getting a topology out of hwloc: from this machine, or from a file. */
+/*
+ * Loads an hwloc topology, by discovering this machine or by reading an XML file, and passes it to
+ * machine_describe.
+ */
 #include "topo/machine.h"
 
 #include <errno.h>
@@ -26,7 +29,7 @@ static void configure_discovery(hwloc_topology_t topology, bool with_pci)
         hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
 }
 
-/* Discovers this machine where xml is NULL. */
+/* Discovers this machine if xml is NULL. */
 static int load(struct machine **out, const char *xml, const struct gpu_list *driver)
 {
     /* hwloc's plugins are slow to load, and some would bring CUDA or NVML into slurmstepd. */
@@ -66,7 +69,10 @@ int machine_discover(struct machine **out, const struct gpu_list *driver)
     return load(out, NULL, driver);
 }
 
-/* hwloc's own parser takes no byte-order mark, carriage returns or comments: editors add those. */
+/*
+ * Removes the byte-order mark, carriage returns and comments that editors add, because hwloc's
+ * built-in parser rejects them.
+ */
 static char *tidy_xml(char *xml)
 {
     char *to = xml;

@@ -56,7 +56,7 @@ static int parse(struct visible *visible, const char *list, bool is_choice)
     for (char *entry; rc == 0 && (entry = strsep(&rest, ","));) {
         if (is_entry(entry = text_trim(entry)))
             rc = add_entry(visible, entry);
-        else if (!is_choice) /* as for CUDA, an invalid entry such as -1 or NoDevFiles is the end */
+        else if (!is_choice) /* CUDA also stops at an invalid entry such as -1 or NoDevFiles */
             break;
         else if (*entry)
             rc = add_range(visible, entry);
@@ -74,7 +74,7 @@ int visible_parse_choice(struct visible *visible, const char *list)
     return parse(visible, list, true);
 }
 
-/* ROCm applies ROCR's list first, and the other one indexes what is left. */
+/* ROCm applies ROCR_VISIBLE_DEVICES first. HIP's or CUDA's list then indexes what is left. */
 static int select_from_rocr(struct visible *visible, const char *rocr)
 {
     struct visible filtered;
@@ -100,7 +100,7 @@ int visible_read(struct visible *visible, const struct env *env)
         return 0;
 
     int rc = visible_parse(visible, list ? list : rocr);
-    /* Where the two are alike, Slurm has given every vendor's variable the same list. */
+    /* If the lists are equal, Slurm wrote the same one for every vendor, so apply it only once. */
     if (rc == 0 && list && rocr && strcmp(list, rocr) != 0)
         rc = select_from_rocr(visible, rocr);
     return rc;
@@ -131,7 +131,7 @@ bool visible_equal(const struct visible *a, const struct visible *b)
     return a->count == b->count;
 }
 
-/* The runtime counts the GPUs that it may open. Slurm's own numbering does not come into it. */
+/* An index counts only the GPUs that the process may open. Slurm's own numbering plays no part. */
 static int resolve_index(const struct visible *visible, int index, const struct machine *machine,
                          const struct gpu_access *access)
 {
@@ -141,7 +141,7 @@ static int resolve_index(const struct visible *visible, int index, const struct 
     if (access->denied_files > 0 && !machine->gpus_from_driver)
         return GPU_UNKNOWN;
     for (int gpu = 0; gpu < list->count; gpu++) {
-        /* CUDA's other order is fastest first, which among equals is PCI order too. */
+        /* CUDA's default order is fastest first, which is PCI order only for identical models. */
         if (!visible->pci_ordered && list->gpus[gpu].model != list->gpus[0].model)
             return GPU_UNKNOWN;
         if (is_allowed(access, gpu) && index-- == 0)
@@ -150,7 +150,7 @@ static int resolve_index(const struct visible *visible, int index, const struct 
     return found;
 }
 
-/* A UUID may be cut short as long as it stays unique. */
+/* A UUID may be abbreviated to any unique prefix. */
 static int resolve_uuid(const char *uuid, const struct gpu_list *list,
                         const struct gpu_access *access)
 {
@@ -175,9 +175,9 @@ int visible_resolve(const struct visible *visible, int entry, const struct machi
 
     if (text_to_int(text, 0, INT_MAX, &gpu))
         gpu = resolve_index(visible, gpu, machine, access);
-    else if (text_starts_with(text, "MIG-GPU-")) /* the old form names the parent */
+    else if (text_starts_with(text, "MIG-GPU-")) /* the old MIG form names the parent GPU */
         gpu = resolve_uuid(text + strlen("MIG-"), &machine->gpus, access);
-    else if (text_starts_with(text, "MIG-")) /* only NVML knows, unless one GPU is all there is */
+    else if (text_starts_with(text, "MIG-")) /* without NVML, resolved only if there is one GPU */
         gpu = resolve_uuid("", &machine->gpus, access);
     else
         gpu = resolve_uuid(text, &machine->gpus, access);
@@ -186,9 +186,9 @@ int visible_resolve(const struct visible *visible, int entry, const struct machi
 
 int visible_write(const struct visible *visible, enum gpu_vendor vendor, const struct env *env)
 {
-    static const char *const followers[] = {CUDA, HIP, ROCR, OPENCL};
+    static const char *const variables[] = {CUDA, HIP, ROCR, OPENCL};
     bool amd = vendor == VENDOR_AMD || visible->amd_only;
-    const char *leader = amd ? ROCR : CUDA;
+    const char *primary = amd ? ROCR : CUDA;
     char list[LIST_MAX] = "", ordinals[GPUS_MAX * 3] = "";
 
     for (int i = 0; i < visible->count; i++) {
@@ -197,13 +197,14 @@ int visible_write(const struct visible *visible, enum gpu_vendor vendor, const s
     }
 
     /*
-     * On AMD the others index the leader's list, so repeating it would narrow twice. Where the
-     * vendor is unknown they go: CUDA's variable alone means the same to both runtimes.
+     * Update the other variables that are set. On AMD they index ROCR's list, so they get 0,1,...:
+     * repeating the list would filter twice. If the vendor is unknown they are unset, because
+     * CUDA's variable alone means the same to both runtimes.
      */
     const char *others = vendor == VENDOR_NVIDIA ? list : NULL;
-    int rc = env->set(env, leader, list);
-    for (int i = 0; rc == 0 && i < LENGTH(followers); i++)
-        if (strcmp(followers[i], leader) != 0 && env->get(env, followers[i]))
-            rc = env->set(env, followers[i], amd ? ordinals : others);
+    int rc = env->set(env, primary, list);
+    for (int i = 0; rc == 0 && i < LENGTH(variables); i++)
+        if (strcmp(variables[i], primary) != 0 && env->get(env, variables[i]))
+            rc = env->set(env, variables[i], amd ? ordinals : others);
     return rc;
 }

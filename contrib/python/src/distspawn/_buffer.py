@@ -24,6 +24,8 @@ def empty_stack(data: Any, count: int) -> Any:
 
 
 class Buffer:
+    """The address, element count, byte size and dtype of a contiguous array or tensor."""
+
     address: int
     count: int
     size: int

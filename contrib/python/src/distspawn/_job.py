@@ -1,4 +1,4 @@
-"""A process's place in a job, and the collectives."""
+"""init and Job: joining a job, its ranks, and the collectives, as wrappers of the C library."""
 
 import atexit
 import contextlib
@@ -23,7 +23,7 @@ open_jobs: list["Job"] = []
 
 
 class Job:
-    """What init gives. Every rank of a scope makes the same calls in the same order."""
+    """Returned by init. Every rank of a scope must make the same calls in the same order."""
 
     __module__ = "distspawn"
 
@@ -85,11 +85,11 @@ class Job:
 
     def allgather(self, data: Data, *, out: Optional[Data] = None, scope: Scope = "world") -> Data:
         """Returns every rank's data, stacked along a new first axis, or laid in order in out."""
-        mine, ranks = Buffer(data, written=False), self._size_of(scope)
+        source, ranks = Buffer(data, written=False), self._size_of(scope)
         result: Data = empty_stack(data, ranks) if out is None else out
-        whole = Buffer(result)
-        whole.expect(mine.count * ranks, mine.dtype)
-        self._call("allgather", scope, (data, result), mine.address, whole.address, mine.size)
+        target = Buffer(result)
+        target.expect(source.count * ranks, source.dtype)
+        self._call("allgather", scope, (data, result), source.address, target.address, source.size)
         return result
 
     def allreduce(
@@ -118,7 +118,7 @@ class Job:
         self._call("allreduce_replicas", scope, replicas, addresses, len(buffers), *reduction)
 
     def weighted_mean(self, values: Any, weight: float, *, scope: Scope = "world") -> Any:
-        """The mean of a step's metrics, in which this rank counts as weight, its batch size say.
+        """The mean of values over the ranks, each with its own weight, such as its batch size.
 
         A number, or a tensor of no dimensions, gives a float. An array is overwritten and returned.
         """
@@ -152,7 +152,7 @@ class Job:
 
     def _call(self, name: str, scope: Scope, owners: object, *arguments: Any) -> None:
         arguments = (self._handle, choose("scope", scope, SCOPES), *arguments)
-        # A second Ctrl-C may leave the call running, so it keeps the memory's owners alive itself.
+        # A second Ctrl-C may leave the call running, so the lambda keeps the buffers alive.
         future = self._submit(lambda _=owners: function(name)(*arguments))  # type: ignore[misc]
         try:
             future.result()
@@ -164,9 +164,9 @@ class Job:
             raise
 
     def _mean_on_host(self, buffer: Buffer) -> None:
-        """This and the next are for a call that was submitted."""
-        place = self._handle, SCOPES.index("world"), buffer.address, buffer.address
-        function("allreduce")(*place, buffer.count, buffer.type, OPS.index("mean"))
+        """Like _mean_on_gpu, this must be called from a function that was passed to _submit."""
+        arguments = self._handle, SCOPES.index("world"), buffer.address, buffer.address
+        function("allreduce")(*arguments, buffer.count, buffer.type, OPS.index("mean"))
 
     def _mean_on_gpu(self, buffer: Buffer, stream: int) -> None:
         if not self._staging:
@@ -189,7 +189,7 @@ def init(*, timeout: Optional[int] = None, rendezvous: Optional[str] = None) -> 
     try:
         thread.submit(join, byref(handle), os.fsencode(options)).result()
     except BaseException:
-        thread.submit(function("finalize"), handle)  # should it still succeed after a Ctrl-C
+        thread.submit(function("finalize"), handle)  # in case init still succeeds after a Ctrl-C
         thread.stop()
         raise
     return Job(handle, thread)

@@ -1,4 +1,8 @@
-"""The interpreter that calls distspawn_spawn, and the workers that it forks."""
+"""The launcher's side of spawn: a fresh interpreter that calls distspawn_spawn to fork workers.
+
+It reads the pickled request and function from one file that _spawn.py passes to it. To a second
+file, each worker that raises appends a Failure, and the launcher appends the final Outcome.
+"""
 
 import atexit
 import contextlib
@@ -26,7 +30,7 @@ class Request(NamedTuple):
     options: str
 
     def run(self, worker: Callable[[], int]) -> tuple[Optional[tuple[int, str]], int]:
-        """Gives the errno and message of any failure, and the rank that failed."""
+        """Returns the errno and message of any failure, and the rank that failed or -1."""
 
         def call(*_: object) -> int:
             refresh_environment()
@@ -40,8 +44,8 @@ class Request(NamedTuple):
         return None, -1
 
 
-class Verdict(NamedTuple):
-    inline: bool
+class Outcome(NamedTuple):
+    inline: bool  # the job has one rank, which the caller of spawn must run itself
     error: Optional[tuple[int, str]]
     rank: int
 
@@ -59,7 +63,7 @@ def read_records(file: IO[bytes]) -> Iterator[object]:
 
 
 def refresh_environment() -> None:
-    """os.environ is a copy, which misses what C code sets."""
+    """Updates os.environ, which is a copy and so misses the changes that C code makes."""
     entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
     current: dict[bytes, bytes] = {}
     index = 0
@@ -72,7 +76,7 @@ def refresh_environment() -> None:
     os.environb.update(item for item in current.items() - os.environb.items() if item[0])
 
 
-def _work(preparation: dict[str, Any], work: bytes) -> None:
+def _load_and_call(preparation: dict[str, Any], work: bytes) -> None:
     global importing_main
     importing_main = True
     multiprocessing.spawn.prepare(preparation)
@@ -85,28 +89,28 @@ def _work(preparation: dict[str, Any], work: bytes) -> None:
     target(*arguments)
 
 
-def _report(reports: int, rank: int, error: BaseException) -> None:
+def _report_failure(report_fd: int, rank: int, error: BaseException) -> None:
     try:
         pickled = pickle.dumps(error)
     except Exception:
         pickled = b""
-    os.write(reports, pickle.dumps(Failure(rank, pickled, traceback.format_exc().rstrip())))
-    # A rank that only lost a peer lets that peer, who is still unwinding, be the first to fail.
-    if any(sign in str(error) for sign in ("by peer", "[Errno 104]")):
+    os.write(report_fd, pickle.dumps(Failure(rank, pickled, traceback.format_exc().rstrip())))
+    # If this rank only lost a peer, wait for that peer to exit, so that the peer gets the blame.
+    if any(marker in str(error) for marker in ("by peer", "[Errno 104]")):
         time.sleep(1)
 
 
-def _be_worker(preparation: dict[str, Any], work: bytes, reports: int) -> int:
+def _worker_main(preparation: dict[str, Any], work: bytes, report_fd: int) -> int:
     rank = int(os.environ["RANK"])
-    random.seed()  # or all would draw the launcher's numbers
+    random.seed()  # otherwise every worker would inherit the same random state
     try:
-        _work(preparation, work)
+        _load_and_call(preparation, work)
     except BaseException as error:
         if not (isinstance(error, SystemExit) and not error.code):
-            _report(reports, rank, error)
+            _report_failure(report_fd, rank, error)
             return 1
     else:
-        atexit._run_exitfuncs()  # the worker ends in _exit
+        atexit._run_exitfuncs()  # the worker ends with _exit, which skips them
     finally:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError):
@@ -114,20 +118,20 @@ def _be_worker(preparation: dict[str, Any], work: bytes, reports: int) -> int:
     return 0
 
 
-def main(parent: int, orders: int, reports: int) -> None:
+def main(parent: int, request_fd: int, report_fd: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         return
-    with open(orders, "rb") as file:
+    with open(request_fd, "rb") as file:
         request, preparation, work = pickle.load(file)
-    os.set_inheritable(reports, False)
+    os.set_inheritable(report_fd, False)
     launcher, inline = os.getpid(), False
 
     def worker() -> int:
         nonlocal inline
-        inline = os.getpid() == launcher  # a world of one, which is for our caller to run
-        return 0 if inline else _be_worker(preparation, work, reports)
+        inline = os.getpid() == launcher  # a job of one rank is not forked
+        return 0 if inline else _worker_main(preparation, work, report_fd)
 
-    with contextlib.suppress(KeyboardInterrupt):  # which our caller gets too
+    with contextlib.suppress(KeyboardInterrupt):  # the caller of spawn gets the Ctrl-C too
         error, rank = request.run(worker)
-        os.write(reports, pickle.dumps(Verdict(inline, error, rank)))
+        os.write(report_fd, pickle.dumps(Outcome(inline, error, rank)))

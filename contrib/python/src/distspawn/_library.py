@@ -80,7 +80,7 @@ def _load(name: str) -> ctypes.CDLL:
 
 @functools.cache
 def function(name: str) -> Any:
-    """distspawn_NAME, which raises Error where it would return a negative number."""
+    """The C function distspawn_NAME, wrapped so that a negative result raises Error."""
     found = _load(NCCL if name.startswith("nccl_") else CORE)[f"distspawn_{name}"]
     last_error = _load(CORE)["distspawn_last_error"]
     last_error.restype = c_char_p

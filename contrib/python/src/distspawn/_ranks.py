@@ -1,4 +1,7 @@
-"""For code that has no job at hand, such as a logger."""
+"""Rank queries for code with no Job at hand, such as a logger.
+
+They use the most recently opened job, or else the launcher's environment variables.
+"""
 
 import functools
 import os
@@ -9,10 +12,10 @@ from ._job import init, open_jobs
 Result = TypeVar("Result")
 
 
-def _place() -> tuple[int, int]:
+def _rank_and_size() -> tuple[int, int]:
     if open_jobs:
         return open_jobs[-1].rank, open_jobs[-1].size
-    # A batch script has SLURM_PROCID and SLURM_NTASKS too, but is no rank.
+    # A batch script has SLURM_PROCID and SLURM_NTASKS too, but is not a rank.
     for rank, size in (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")):
         if os.environ.get(rank) and os.environ.get(size):
             return int(os.environ[rank]), int(os.environ[size])
@@ -21,12 +24,12 @@ def _place() -> tuple[int, int]:
 
 def get_rank() -> int:
     """This process's rank, from the open job or else the launcher. 0 outside a job."""
-    return _place()[0]
+    return _rank_and_size()[0]
 
 
 def get_world_size() -> int:
     """The number of ranks. 1 outside a job."""
-    return _place()[1]
+    return _rank_and_size()[1]
 
 
 def _barrier() -> None:

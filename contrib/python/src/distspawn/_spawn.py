@@ -71,28 +71,28 @@ def spawn(
     unpicklable: Optional[Exception] = None
     try:
         work = pickle.dumps((function, tuple(args)))
-    except Exception as error:  # which matters only if there are workers
+    except Exception as error:  # harmless if the job has one rank, which runs in this process
         work, unpicklable = b"", error
 
-    verdict, failures = _launch(request, work)
-    if verdict.inline:
+    outcome, failures = _launch(request, work)
+    if outcome.inline:
         _run_inline(request, lambda: function(*args))
-    elif verdict.error and verdict.rank < 0:
-        raise Error(*verdict.error)
+    elif outcome.error and outcome.rank < 0:
+        raise Error(*outcome.error)
     elif unpicklable:
         raise TypeError(
             "workers need a function from the top level of a module, and args that can be "
             f"pickled: {unpicklable}"
         )
-    elif verdict.rank in failures:
-        raise _rebuild(failures[verdict.rank])
-    elif verdict.error:
-        raise WorkerError(verdict.error[1], verdict.rank)
+    elif outcome.rank in failures:
+        raise _rebuild_exception(failures[outcome.rank])
+    elif outcome.error:
+        raise WorkerError(outcome.error[1], outcome.rank)
 
 
 def _launch(
     request: _launcher.Request, work: bytes
-) -> tuple[_launcher.Verdict, dict[int, _launcher.Failure]]:
+) -> tuple[_launcher.Outcome, dict[int, _launcher.Failure]]:
     preparation = multiprocessing.spawn.get_preparation_data("distspawn")
     preparation["authkey"] = bytes(preparation["authkey"])
     del preparation["start_method"]
@@ -100,18 +100,18 @@ def _launch(
     start = f"import sys; sys.path.insert(0, {str(root)!r}); from distspawn._launcher import main"
 
     sys.stdout.flush()
-    with tempfile.TemporaryFile() as orders, tempfile.TemporaryFile("a+b") as reports:
-        pickle.dump((request, preparation, work), orders)
-        orders.seek(0)
-        files = orders.fileno(), reports.fileno()
+    with tempfile.TemporaryFile() as request_file, tempfile.TemporaryFile("a+b") as report_file:
+        pickle.dump((request, preparation, work), request_file)
+        request_file.seek(0)
+        files = request_file.fileno(), report_file.fileno()
         command = [sys.executable, "-c", f"{start}; main({os.getpid()}, *{files})"]
         status = subprocess.call(command, pass_fds=files)
-        reports.seek(0)
-        records = list(_launcher.read_records(reports))
-    verdicts = [record for record in records if isinstance(record, _launcher.Verdict)]
-    if not verdicts:
+        report_file.seek(0)
+        records = list(_launcher.read_records(report_file))
+    outcomes = [record for record in records if isinstance(record, _launcher.Outcome)]
+    if not outcomes:
         raise WorkerError(f"the workers' launcher ended with status {status}")
-    return verdicts[0], {r.rank: r for r in records if isinstance(r, _launcher.Failure)}
+    return outcomes[0], {r.rank: r for r in records if isinstance(r, _launcher.Failure)}
 
 
 def _run_inline(request: _launcher.Request, work: Callable[[], object]) -> None:
@@ -133,7 +133,7 @@ def _run_inline(request: _launcher.Request, work: Callable[[], object]) -> None:
         raise raised[0]
 
 
-def _rebuild(failure: _launcher.Failure) -> BaseException:
+def _rebuild_exception(failure: _launcher.Failure) -> BaseException:
     report = WorkerError(f"rank {failure.rank} raised:\n\n{failure.traceback}", failure.rank)
     try:
         error: BaseException = pickle.loads(failure.exception)

@@ -1,4 +1,4 @@
-"""A job's C calls run here, in order, so that the main thread stays free to handle signals."""
+"""A thread that runs a job's C calls in order, so that the main thread can handle signals."""
 
 import queue
 import threading
@@ -17,7 +17,7 @@ class CallThread:
     def _serve(self) -> None:
         while call := self._calls.get():
             call()
-            del call  # and with it the caller's buffers
+            del call  # release the caller's buffers before waiting for the next call
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
         future: Future[Any] = Future()

@@ -1,4 +1,4 @@
-"""PyTorch's process group, and DDP's gradients through libdistspawn."""
+"""PyTorch support: opens the process group, and averages DDP's gradients with libdistspawn."""
 
 import contextlib
 import datetime
@@ -10,7 +10,7 @@ from typing import Any, Optional
 
 import torch
 import torch.distributed as dist
-import torch.distributed.nn  # imported any later, it keeps the group alive, which can abort at exit
+import torch.distributed.nn  # if imported later, it keeps the group alive and may abort at exit
 from torch._C._distributed_c10d import (  # dist has them too, but untyped
     GradBucket,
     HashStore,
@@ -25,7 +25,7 @@ from ._ranks import get_world_size
 
 __all__ = ["allreduce_hook", "process_group"]
 
-_STORE_TIMEOUT = datetime.timedelta(minutes=10)  # as PyTorch has it for NCCL
+_STORE_TIMEOUT = datetime.timedelta(minutes=10)  # PyTorch's default for NCCL
 _group_numbers = itertools.count()
 
 
@@ -34,14 +34,14 @@ def process_group(*, deterministic: Optional[bool] = None) -> Iterator[torch.dev
     """Selects and yields this rank's device, with the default process group open.
 
     The backend is NCCL where each rank has a GPU of its own, else Gloo. A group that is open
-    already is left alone. deterministic follows the launcher's word of that name, unless it is
-    given.
+    already is left alone. deterministic defaults to whether the launcher was given the word of
+    that name.
     """
     if deterministic is None:
         deterministic = os.environ.get("DISTSPAWN_DETERMINISTIC") == "1"
     with contextlib.ExitStack() as undo:
         if deterministic:
-            _be_deterministic(undo)
+            _enable_determinism(undo)
         device = _select_device()
         if not dist.is_initialized():
             _open_group(device)
@@ -49,7 +49,7 @@ def process_group(*, deterministic: Optional[bool] = None) -> Iterator[torch.dev
         yield device
 
 
-def _be_deterministic(undo: contextlib.ExitStack) -> None:
+def _enable_determinism(undo: contextlib.ExitStack) -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     undo.callback(
         torch.use_deterministic_algorithms,
@@ -70,7 +70,8 @@ def _select_device() -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")
     index = os.environ.get("LOCAL_RANK")
-    # With several GPUs a task, our LOCAL_RANK counts tasks. One that the program set is a device.
+    # If a task has several GPUs, our LOCAL_RANK numbers tasks and not devices, so use the task's
+    # first GPU. A LOCAL_RANK that the program has changed is taken as a device index.
     gpus = _from_our_launcher("DISTSPAWN_GPUS")
     if gpus and index in (None, os.environ.get("DISTSPAWN_LOCAL_ID", index)):
         index = gpus.split(",")[0]
@@ -86,7 +87,7 @@ def _on_any_rank(condition: bool, store: Store, rank: int, size: int) -> bool:
     answer = int(store.get("answer")) > 0
     if store.add("answered", 1) == size:
         store.set("done", "")
-    if rank == 0:  # it serves the store, so it must not leave first
+    if rank == 0:  # it hosts the store, so it must wait until all have read the answer
         store.wait(["done"])
     return answer
 
@@ -128,10 +129,12 @@ def allreduce_hook(job: Job, bucket: GradBucket) -> torch.futures.Future[torch.T
     averaged: torch.futures.Future[torch.Tensor]
     if gradients.is_cuda and job.size > 1:
         averaged = torch.futures.Future(devices=[gradients.device])
-        average = functools.partial(_on_gpu, job, gradients, averaged, _stream_for(job, gradients))
+        average = functools.partial(
+            _average_on_gpu, job, gradients, averaged, _stream_for(job, gradients)
+        )
     else:
         averaged = torch.futures.Future()
-        average = functools.partial(_on_host, job, gradients, averaged)
+        average = functools.partial(_average_on_host, job, gradients, averaged)
 
     def run() -> None:
         try:
@@ -140,11 +143,12 @@ def allreduce_hook(job: Job, bucket: GradBucket) -> torch.futures.Future[torch.T
             averaged.set_exception(error)  # type: ignore[arg-type]
 
     job._submit(run)
-    # DDP waits in C++, where set_exception looks like a result. A callback's exception does not.
+    # DDP waits in C++, which mistakes set_exception for a result. An exception that is raised in
+    # a callback does reach it as an error.
     return averaged.then(lambda done: done.wait())
 
 
-def _on_host(
+def _average_on_host(
     job: Job, gradients: torch.Tensor, averaged: torch.futures.Future[torch.Tensor]
 ) -> None:
     if job.size > 1:
@@ -167,7 +171,7 @@ def _stream_for(job: Job, gradients: torch.Tensor) -> tuple[torch.cuda.Stream, t
     return _side_stream(gradients.device), ready
 
 
-def _on_gpu(
+def _average_on_gpu(
     job: Job,
     gradients: torch.Tensor,
     averaged: torch.futures.Future[torch.Tensor],

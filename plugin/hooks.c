@@ -1,6 +1,21 @@
 /*
- * The SPANK hooks. Each only passes control to the file for its context, and none returns a
- * failure: Slurm ignores one from an optional plugin, and may drain the node for a required one.
+ * The SPANK hooks. Slurm loads the plugin into several processes, and for one step calls:
+ *
+ *   Hook             Process (context)       User  What happens                       File
+ *   init, option,    sbatch, salloc          user  check the words of --distspawn,    srun_sbatch.c
+ *   init_post_opt    (allocator), srun             and put them in the environment
+ *   init_post_opt    srun (local)            user  listen for the nodes' messages     srun.c
+ *   local_user_init  srun, step created      user  choose master address and ports    srun.c
+ *   user_init        slurmstepd (remote)     (1)   discover the node, before forking  slurmstepd.c
+ *   task_init        each task, before exec  user  plan, bind, export the variables   task.c
+ *   task_exit        slurmstepd              root  report the first failed task       slurmstepd.c
+ *   exit             slurmstepd              root  clean up                           slurmstepd.c
+ *   exit             srun                    user  exit with the failed rank's code   srun.c
+ *
+ *   (1) The effective uid is the user's, and the real uid is still root's.
+ *
+ * Each hook only passes control to its file. None returns a failure, because Slurm ignores one from
+ * an optional plugin, and may drain the node for one from a required plugin.
  */
 #include <slurm/spank.h>
 
@@ -17,7 +32,8 @@ static int on_option(int value, const char *argument, int remote)
 {
     (void)value;
     requested = true;
-    if (!remote) /* slurmstepd is given only the last argument, so srun sends it all the words */
+    /* slurmstepd gets only the last --distspawn, so srun collects the words and sends them all. */
+    if (!remote)
         submit_add_words(argument);
     return 0;
 }
@@ -44,7 +60,7 @@ int slurm_spank_init(spank_t spank, int count, char **site_words)
 int slurm_spank_init_post_opt(spank_t spank, int count, char **site_words)
 {
     if (spank_context() == S_CTX_LOCAL)
-        srun_count_component(); /* a later one may be the first to ask */
+        srun_count_component(); /* even without --distspawn: a later one may have it */
     if (!requested || spank_remote(spank))
         return 0;
 

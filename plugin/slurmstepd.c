@@ -34,7 +34,7 @@ static int read_options(const struct env *env, int count, char *const site_words
 }
 
 /* Done here because a container plugin may hide the host's /sys and /proc from the tasks. */
-static int survey_node(const struct env *env)
+static int discover_node(const struct env *env)
 {
     int rc = visible_read(&step.visible, env);
 
@@ -51,7 +51,7 @@ static int prepare(spank_t spank, const struct env *env)
     const char *binding = env->get(env, "SLURM_CPU_BIND_TYPE");
     uint32_t tasks = 0;
 
-    /* The type is still srun's here, and is empty after a mere --cpu-bind=verbose. */
+    /* Here SLURM_CPU_BIND_TYPE is still as srun set it: empty after only --cpu-bind=verbose. */
     step.cpus_chosen = origin && strcmp(origin, "chosen") == 0 && binding && *binding;
     spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks);
     if (tasks < 1 || tasks > LOCAL_TASKS_MAX)
@@ -60,7 +60,7 @@ static int prepare(spank_t spank, const struct env *env)
     int rc = shared_plan_create(&step.shared_plan, (int)tasks);
     if (rc == 0)
         rc = port_locks_open(&step.locks);
-    return rc < 0 ? rc : survey_node(env);
+    return rc < 0 ? rc : discover_node(env);
 }
 
 void slurmstepd_prepare(spank_t spank, int count, char *const site_words[])
@@ -78,7 +78,10 @@ void slurmstepd_prepare(spank_t spank, int count, char *const site_words[])
         text_copy(step.error, sizeof step.error, error_text());
 }
 
-/* The user's environment names the port, so root does not connect to it. */
+/*
+ * The address comes from the user's environment, so root must not connect to it. A child does, as
+ * the user.
+ */
 static bool send_as_user(spank_t spank, const struct channel_message *message)
 {
     uid_t uid;
@@ -102,7 +105,8 @@ static bool send_as_user(spank_t spank, const struct channel_message *message)
     }
     while (child > 0 && waitpid(child, &status, WUNTRACED) < 0 && errno == EINTR)
         continue;
-    if (child > 0 && WIFSTOPPED(status)) { /* by its user, who must not hold us up */
+    /* The user can stop the child, and must not be able to block slurmstepd that way. */
+    if (child > 0 && WIFSTOPPED(status)) {
         kill(child, SIGKILL);
         waitpid(child, NULL, 0);
     }
@@ -114,7 +118,10 @@ static void describe_exit(struct channel_message *message, spank_t spank, int st
     struct env env = step_env(spank);
     const char *node = env.get(&env, "SLURMD_NODENAME");
 
-    /* Slurm has just set these for this task. SPANK's own id counts within one component. */
+    /*
+     * Slurm has just set SLURM_PROCID for this task. SPANK's own task id counts only within one
+     * component of a heterogeneous step.
+     */
     text_to_int(env.get(&env, "SLURM_PROCID"), 0, INT_MAX, &message->rank);
     message->exit_code = exit_describe(message->text, message->rank, node ? node : "?", status);
     text_append(message->text, sizeof message->text, "; ending the step");
@@ -125,7 +132,10 @@ void slurmstepd_task_exited(spank_t spank)
     struct channel_message message = {.kind = MESSAGE_EXIT};
     int status = 0;
 
-    /* The next step can start as soon as srun hears of this, well before we exit. */
+    /*
+     * Release the ports now: the next step can start as soon as srun learns of the last exit, well
+     * before slurmstepd ends.
+     */
     if (++step.exited == step.shared_plan.task_count)
         port_locks_close(&step.locks);
 
@@ -137,7 +147,10 @@ void slurmstepd_task_exited(spank_t spank)
     describe_exit(&message, spank, status);
     if (send_as_user(spank, &message))
         return;
-    /* With no srun to say who was first, these two may be another node ending the step. */
+    /*
+     * Without srun we cannot tell which failure was first. TERM and KILL are not logged, as they
+     * may come from another node ending the step.
+     */
     if (!WIFSIGNALED(status) || (WTERMSIG(status) != SIGTERM && WTERMSIG(status) != SIGKILL))
         slurm_spank_log("distspawn: %s", message.text);
     slurmctld_signal_step(step.id, SIGNAL_TERM_THEN_KILL);

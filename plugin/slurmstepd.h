@@ -1,4 +1,9 @@
-/* The plugin inside slurmstepd. This is all that runs with root's real uid. */
+/*
+ * The plugin inside slurmstepd (SPANK's remote context), once for each node of a step. Before the
+ * tasks are forked, it discovers the node and maps the memory that they share. Afterwards it
+ * reports the first task that fails. This is the only part of the plugin that runs with root's real
+ * uid.
+ */
 #pragma once
 
 #include "common/channel.h"
@@ -15,16 +20,17 @@ struct step {
     struct visible visible; /* before Slurm narrows it for each task */
     struct gpu_list driver;
     struct machine *machine; /* NULL under topology=, which a task loads as the user */
-    bool cpus_chosen;
-    int exited;
-    bool reported;
+    bool cpus_chosen;        /* the user gave a CPU binding */
+    int exited;              /* how many tasks have exited */
+    bool reported;           /* a failure has been reported */
 };
 
 /* Runs with the user's effective uid. */
 void slurmstepd_prepare(spank_t spank, int count, char *const site_words[]);
 
-/* NULL unless this step is ours. */
+/* NULL unless the plugin is active for this step. */
 struct step *slurmstepd_step(void);
 
+/* These two run as root. */
 void slurmstepd_task_exited(spank_t spank);
 void slurmstepd_finish(void);

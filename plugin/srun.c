@@ -56,7 +56,7 @@ static void open_channel(void)
     setenv(SRUN_VAR_SECRET, secret, 1);
     handshake_init(&handshake, CHANNEL_PROTOCOL, secret);
 
-    /* With no port to spare, the nodes manage as they would behind a firewall. */
+    /* If no port is free, the nodes do without the channel, as they would behind a firewall. */
     int listen_fd = listen_in_srun_range();
     if (listen_fd >= 0 &&
         listener_create(&srun.listener, listen_fd, &handshake, sizeof(struct channel_message)) == 0)
@@ -80,10 +80,11 @@ void srun_prepare(const struct options *options)
     open_channel();
 }
 
+/* Printed directly, because -Q would silence Slurm's log. */
 static void show(const struct channel_message *message)
 {
     if (!srun.shown[message->kind])
-        fprintf(stderr, "distspawn: %s\n", message->text); /* Slurm's log would obey -Q */
+        fprintf(stderr, "distspawn: %s\n", message->text);
     srun.shown[message->kind] = true;
 }
 
@@ -94,7 +95,7 @@ static void end_step(const struct channel_message *message)
     if (srun.ending)
         return;
     srun.ending = true;
-    /* A rank that dies because the job was cancelled or ran out of time is no cause. */
+    /* If the job was cancelled or ran out of time, the rank is not to blame, so say nothing. */
     if (!slurmctld_signal_step(srun.choice.id, SIGTERM))
         return;
     show(message);
@@ -138,22 +139,22 @@ static void *serve(void *unused)
 
 static void start_thread(void)
 {
-    sigset_t all, usual;
+    sigset_t all, saved_mask;
 
     srun.stop = eventfd(0, EFD_CLOEXEC);
-    /* srun has a thread of its own for signals. */
+    /* srun handles signals in a thread of its own, so ours blocks them all. */
     sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &usual);
+    pthread_sigmask(SIG_SETMASK, &all, &saved_mask);
     if (srun.stop < 0 || pthread_create(&srun.thread, NULL, serve, NULL) != 0) {
         fd_close(&srun.stop);
         listener_destroy(srun.listener);
         srun.listener = NULL;
     }
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    pthread_sigmask(SIG_SETMASK, &saved_mask, NULL);
 }
 
-/* Slurm tells a node of srun's --gpus-per-task only if it binds several tasks there by it. */
-static void hand_over_gpus_per_task(spank_t spank)
+/* Slurm passes --gpus-per-task on to a node only if it uses it to bind several tasks there. */
+static void forward_gpus_per_task(spank_t spank)
 {
     char value[64], **command;
     int command_length;
@@ -172,7 +173,7 @@ void srun_start(spank_t spank)
     if (master_choice_make(choice))
         setenv(SRUN_VAR_MASTER, choice->text, 1);
     if (choice->components == 1)
-        hand_over_gpus_per_task(spank);
+        forward_gpus_per_task(spank);
     if (srun.listener && srun.stop < 0)
         start_thread();
 }
@@ -188,8 +189,9 @@ void srun_finish(void)
     if (srun.stop >= 0 && eventfd_write(srun.stop, 1) == 0)
         pthread_join(srun.thread, NULL);
     /*
-     * srun would exit with the TERM that we sent. It is exiting already, so this handler runs next,
-     * after the other plugins' exit hooks. We are linked with -z nodelete to be there still.
+     * srun's exit status would reflect the TERM that we sent, not the rank that failed. srun is
+     * exiting already, so this handler runs next, after the other plugins' exit hooks. The plugin
+     * is linked with -z nodelete so that the handler is still mapped by then.
      */
     if (srun.exit_code != 0)
         atexit(exit_with_failed_rank);

@@ -1,16 +1,21 @@
-/* The plugin inside srun: it chooses the master and listens to the nodes. */
+/*
+ * The plugin inside srun (SPANK's local context), as the user. It chooses the master address and
+ * ports, and passes them to the nodes in the environment. A thread then receives the nodes'
+ * messages: it prints each kind of warning once, and ends the step when a rank fails.
+ */
 #pragma once
 
 #include <slurm/spank.h>
 
 #include "launch/options.h"
 
+/* Call once for each component of a heterogeneous step, or once for an ordinary step. */
 void srun_count_component(void);
 
-/* Before the step exists. Only what is put in the environment now reaches every component. */
+/* Call before the step exists. Only variables that are set this early reach every component. */
 void srun_prepare(const struct options *options);
 
-/* When the step exists. Does nothing unless prepared. */
+/* Call once the step exists. Does nothing unless srun_prepare was called. */
 void srun_start(spank_t spank);
 
 void srun_finish(void);

@@ -10,16 +10,16 @@ bool command_line_find(char *value, size_t size, const char *prefix, int command
 {
     FILE *arguments = fopen("/proc/self/cmdline", "re");
     char *argument = NULL;
-    size_t room = 0;
+    size_t capacity = 0;
     int count = 0;
     bool found = false, value_follows = false;
 
     if (!arguments)
         return false;
-    while (getdelim(&argument, &room, '\0', arguments) > 0)
+    while (getdelim(&argument, &capacity, '\0', arguments) > 0)
         count++;
     rewind(arguments);
-    while (count-- > command_length && getdelim(&argument, &room, '\0', arguments) > 0) {
+    while (count-- > command_length && getdelim(&argument, &capacity, '\0', arguments) > 0) {
         bool matches = text_starts_with(argument, prefix);
         const char *equals = matches ? strchr(argument, '=') : NULL;
 
@@ -33,7 +33,11 @@ bool command_line_find(char *value, size_t size, const char *prefix, int command
     return found;
 }
 
-/* Slurm describes a task's binding in four variables, of which srun takes one as input. */
+/*
+ * Whether SLURM_CPU_BIND was left by an enclosing step rather than set by the user. In a task,
+ * Slurm sets it to the three variables below joined together, and a nested srun reads it as an
+ * option.
+ */
 static bool was_set_by_slurm(const char *value)
 {
     static const char *const parts[] = {"SLURM_CPU_BIND_VERBOSE", "SLURM_CPU_BIND_TYPE",
@@ -55,7 +59,7 @@ const char *command_line_cpu_bind_origin(void)
     const char *value = getenv("SLURM_CPU_BIND");
     char type[8];
 
-    /* In a task, --hint looks just like --cpu-bind. */
+    /* Only the command line tells --cpu-bind from --hint. In a task they look the same. */
     if (command_line_find(type, sizeof type, "--cpu-b", 0) ||
         command_line_find(type, sizeof type, "--cpu_b", 0))
         return "chosen";

@@ -1,12 +1,15 @@
-/* What the user told srun itself, which SPANK does not reveal. */
+/*
+ * Finds srun's own options, which SPANK does not reveal, by reading /proc/self/cmdline. Runs in
+ * srun (local context), as the user.
+ */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
 /*
- * The value of the last option that starts with the prefix, as srun takes abbreviations. So many
- * arguments at the end are left out, being the task's command.
+ * Gets the value of the last option that starts with the prefix; srun accepts abbreviations. The
+ * last command_length arguments are the task's command, and are skipped.
  */
 bool command_line_find(char *value, size_t size, const char *prefix, int command_length);
 

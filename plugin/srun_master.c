@@ -27,7 +27,7 @@ bool master_choice_make(struct master_choice *choice)
 {
     char node[HOST_MAX], other_node[HOST_MAX];
 
-    /* In a heterogeneous step we know of just one component, and a race says which. */
+    /* In a heterogeneous step we have the id of only one component, and which one is a race. */
     if (choice->components > 1 || !slurmctld_find_nodes(choice->id, node, other_node))
         return false;
     choose(choice, node, other_node);
@@ -35,14 +35,14 @@ bool master_choice_make(struct master_choice *choice)
 }
 
 const char *master_choice_answer(struct master_choice *choice,
-                                 const struct channel_message *question)
+                                 const struct channel_message *request)
 {
     struct master master;
 
-    text_copy(question->rank == 0 ? choice->first_node : choice->other_node, HOST_MAX,
-              question->node);
-    if (question->rank == 0)
-        text_copy(choice->address, sizeof choice->address, question->text);
+    text_copy(request->rank == 0 ? choice->first_node : choice->other_node, HOST_MAX,
+              request->node);
+    if (request->rank == 0)
+        text_copy(choice->address, sizeof choice->address, request->text);
     if (!*choice->first_node || (choice->components > 1 && !*choice->other_node))
         return "";
     if (!*choice->text)

@@ -1,4 +1,8 @@
-/* How srun chooses the step's master, and tells nodes that ask. */
+/*
+ * Chooses the step's master: the address of rank 0's node, and the ports to use there. Usually
+ * slurmctld says which node that is. Otherwise, and under iface=, the nodes ask srun, and rank 0's
+ * request supplies its node and address. Runs in srun (local context), as the user.
+ */
 #pragma once
 
 #include "common/channel.h"
@@ -10,7 +14,7 @@ struct master_choice {
     struct step_id id;
     int components;
     struct port_locks locks;
-    char text[MASTER_TEXT_MAX]; /* empty until it is made */
+    char text[MASTER_TEXT_MAX]; /* from master_format; empty until the choice is made */
     /* From the nodes that have asked. */
     char first_node[HOST_MAX], other_node[HOST_MAX], address[HOST_MAX];
 };
@@ -18,6 +22,9 @@ struct master_choice {
 /* Chooses by the step's layout. False if the choice must wait for the nodes to ask. */
 bool master_choice_make(struct master_choice *choice);
 
-/* Empty until enough nodes have asked. */
+/*
+ * The answer to a node's MESSAGE_ASK_MASTER. It is empty until rank 0 has asked, and in a
+ * heterogeneous step another node too.
+ */
 const char *master_choice_answer(struct master_choice *choice,
-                                 const struct channel_message *question);
+                                 const struct channel_message *request);

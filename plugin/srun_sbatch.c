@@ -32,7 +32,10 @@ void submit_add_words(const char *argument)
     struct options options = {0};
 
     if (argument && argument == getenv(INHERITED_OPTION)) {
-        /* It comes again for each component of a heterogeneous step, and must not win then. */
+        /*
+         * Slurm repeats the inherited option for each component of a heterogeneous step. A repeat
+         * must not override the words given since.
+         */
         if (has_inherited)
             return;
         has_inherited = true;

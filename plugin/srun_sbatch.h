@@ -1,12 +1,19 @@
-/* The option in srun, sbatch and salloc. A bad word ends the command before anything is queued. */
+/*
+ * Handles --distspawn in srun (local context) and in sbatch and salloc (allocator context), as the
+ * user. It collects the option's words and passes them on in the environment. A bad word ends the
+ * command before anything is queued.
+ */
 #pragma once
 
 #include "launch/options.h"
 
-/* Withdraws what we supplied to an enclosing step, before Slurm takes it for an option. */
+/*
+ * Unsets the SLURM_NTASKS_PER_NODE that the plugin set for an enclosing step, before Slurm reads it
+ * as an option.
+ */
 void submit_start(void);
 
 void submit_add_words(const char *argument);
 
-/* Adds the site's words, and leaves the user's in the environment. */
+/* Returns the words of plugstack.conf overridden by the user's, and exports the user's. */
 const struct options *submit_merge_words(int count, char *const site_words[]);

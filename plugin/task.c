@@ -22,12 +22,12 @@ static int read_number(const struct task *task, const char *name, int *value)
 /* PMIx variables that name another step are only inherited. */
 static int check_pmix_rank(const struct task *task)
 {
-    const char *space = task->env.get(&task->env, "PMIX_NAMESPACE");
-    char own_space[64];
+    const char *nspace = task->env.get(&task->env, "PMIX_NAMESPACE");
+    char own_nspace[64];
     int rank;
 
-    text_format(own_space, sizeof own_space, "slurm.pmix.%s", task->name);
-    if (space && strcmp(space, own_space) == 0 && read_number(task, "PMIX_RANK", &rank) == 0 &&
+    text_format(own_nspace, sizeof own_nspace, "slurm.pmix.%s", task->name);
+    if (nspace && strcmp(nspace, own_nspace) == 0 && read_number(task, "PMIX_RANK", &rank) == 0 &&
         rank != task->rank)
         return error_set(EINVAL, "Slurm's task %d on %s is rank %d to PMIx; try --mpi=none",
                          task->rank, task->node, rank);
@@ -52,7 +52,7 @@ static int identify(struct task *task)
     return check_pmix_rank(task);
 }
 
-static int declare_allocation(const struct task *task)
+static int record_allocation(const struct task *task)
 {
     struct allocation *allocation = &task->step->shared_plan.allocations[task->local_id];
     int rc = bind_current_cpus(&allocation->cpus);
@@ -81,7 +81,7 @@ static int bind_task(const struct task *task, const struct placement *placement)
     return 0;
 }
 
-/* Lightning refuses a job without it, and Slurm sets it only for --ntasks-per-node. */
+/* Lightning needs SLURM_NTASKS_PER_NODE, which Slurm sets only for --ntasks-per-node. */
 static int supply_tasks_per_node(const struct task *task)
 {
     const struct env *env = &task->env;
@@ -89,7 +89,7 @@ static int supply_tasks_per_node(const struct task *task)
     char value[16];
 
     if (!counts || strchr(counts, ','))
-        return 0; /* even nodes read "2(x4)" */
+        return 0; /* the nodes differ; equal counts are written as "2(x4)" */
     text_format(value, sizeof value, "%d", task->step->shared_plan.task_count);
     return supplied_set(env, "SLURM_NTASKS_PER_NODE", value);
 }
@@ -97,7 +97,7 @@ static int supply_tasks_per_node(const struct task *task)
 static int apply_plan(const struct task *task)
 {
     const struct step *step = task->step;
-    const struct shared_plan *shared_plan = &step->shared_plan;
+    const struct shared_plan *shared = &step->shared_plan;
     char launcher[64];
     struct launch launch = {
         .options = &step->options,
@@ -106,15 +106,15 @@ static int apply_plan(const struct task *task)
         .rank = task->rank,
         .size = task->size,
         .local_id = task->local_id,
-        .local_size = shared_plan->task_count,
+        .local_size = shared->task_count,
         .node_rank = task->node_rank,
         .node_count = task->node_count,
-        .master = shared_plan->header->master.host,
+        .master = shared->header->master.host,
         .secret = task->channel.handshake.secret,
-        .ports = shared_plan->header->master.ports,
-        .network = &shared_plan->header->network,
-        .placement = &shared_plan->placements[task->local_id],
-        .visible = &shared_plan->allocations[task->local_id].visible,
+        .ports = shared->header->master.ports,
+        .network = &shared->header->network,
+        .placement = &shared->placements[task->local_id],
+        .visible = &shared->allocations[task->local_id].visible,
     };
 
     text_format(launcher, sizeof launcher, "srun:%s", task->name);
@@ -130,18 +130,18 @@ static int apply_plan(const struct task *task)
 
 static int start(struct task *task)
 {
-    struct shared_plan *shared_plan = &task->step->shared_plan;
+    struct shared_plan *shared = &task->step->shared_plan;
     int rc = identify(task);
 
     if (rc == 0 && *task->step->error)
         return error_set(EINVAL, "%s: %s", task->node, task->step->error);
     if (rc == 0)
-        rc = declare_allocation(task);
+        rc = record_allocation(task);
     if (rc == 0 && task->local_id == 0)
         rc = leader_prepare_node(task);
     if (rc < 0)
         return rc;
-    return shared_plan_await_plan(shared_plan) ? apply_plan(task) : -ECANCELED;
+    return shared_plan_await_plan(shared) ? apply_plan(task) : -ECANCELED;
 }
 
 void task_start(spank_t spank, struct step *step)

@@ -21,7 +21,7 @@ static int bound_gpus_per_task(const struct task *task)
     return found ? count_at(found + strlen("per_task:")) : 0;
 }
 
-/* The count that ends "2", "a100:2" or "gres/gpu:a100=2", up to a comma; or 0. */
+/* The count at the end of "2", "a100:2" or "gres/gpu:a100=2", or 0. Stops at a comma. */
 static int count_in(const char *request)
 {
     const char *start = request + strcspn(request, ",");
@@ -31,7 +31,7 @@ static int count_in(const char *request)
     return count_at(start);
 }
 
-/* Newer releases list the request among others, as in "cpu=4,gres/gpu=2". */
+/* Newer Slurm releases list the request among others, as in "cpu=4,gres/gpu=2". */
 static int listed_gpus_per_task(const struct task *task)
 {
     const char *list = task_variable(task, "SLURM_TRES_PER_TASK");
@@ -53,7 +53,7 @@ static int gpus_per_task(const struct task *task)
     return count ? count : listed_gpus_per_task(task);
 }
 
-/* Whether device cgroups keep tasks from the GPUs of their neighbours. */
+/* Whether device cgroups keep the node's tasks from opening each other's GPUs. */
 static bool is_confined(const struct task *task)
 {
     const struct step *step = task->step;
@@ -66,7 +66,10 @@ static bool is_confined(const struct task *task)
             continue;
         if (access->denied_files > 0 && access->allowed_files < step->visible.count)
             return true;
-        /* Tasks with GPUs of their own have the same list only when each counts from 0. */
+        /*
+         * Tasks that were given different GPUs can have equal lists only if each is confined and
+         * numbers its own from 0.
+         */
         if (id > 0 && bound_gpus_per_task(task) &&
             visible_equal(&allocations[id].visible, &allocations[0].visible))
             return true;
@@ -76,17 +79,17 @@ static bool is_confined(const struct task *task)
 
 static void warn_of_few_cpus(const struct task *task)
 {
-    const struct shared_plan *shared_plan = &task->step->shared_plan;
+    const struct shared_plan *shared = &task->step->shared_plan;
     struct idset all = {0};
     int wanted = 1;
 
-    for (int id = 0; id < shared_plan->task_count; id++)
-        idset_merge(&all, &shared_plan->allocations[id].cpus);
+    for (int id = 0; id < shared->task_count; id++)
+        idset_merge(&all, &shared->allocations[id].cpus);
     if (!*task_variable(task, "SLURM_HET_SIZE")) /* or the number may be another component's */
         text_to_int(task_variable(task, "SLURM_CPUS_PER_TASK"), 1, IDSET_LIMIT, &wanted);
 
     int cpus = idset_count(&all);
-    if (cpus >= wanted * shared_plan->task_count || task->step->cpus_chosen ||
+    if (cpus >= wanted * shared->task_count || task->step->cpus_chosen ||
         *task_variable(task, "SLURM_OVERCOMMIT"))
         return;
     if (strcmp(task_variable(task, SRUN_VAR_CPU_BIND), "inherited") == 0)
@@ -94,24 +97,24 @@ static void warn_of_few_cpus(const struct task *task)
             task, MESSAGE_WARN_FEW_CPUS,
             "%d tasks on %s are crowded onto CPUs %s, as SLURM_CPU_BIND is inherited from an "
             "enclosing step; unset it before srun",
-            shared_plan->task_count, task->node, IDSET_TEXT(&all));
+            shared->task_count, task->node, IDSET_TEXT(&all));
     else if (wanted > 1) /* in Slurm 22.05 and 23.02, srun does not inherit sbatch's -c */
         task_report(task, MESSAGE_WARN_FEW_CPUS,
                     "the job asked for %d CPUs a task, but this step has %d on %s; use srun -c %d",
-                    wanted, cpus / shared_plan->task_count, task->node, wanted);
+                    wanted, cpus / shared->task_count, task->node, wanted);
 }
 
 static int make_plan(const struct task *task, const struct machine *machine)
 {
     const struct step *step = task->step;
-    const struct shared_plan *shared_plan = &step->shared_plan;
-    struct plan plan = {.tasks = shared_plan->placements};
+    const struct shared_plan *shared = &step->shared_plan;
+    struct plan plan = {.tasks = shared->placements};
     struct request request = {
         .options = &step->options,
         .machine = machine,
         .node = task->node,
-        .task_count = shared_plan->task_count,
-        .allocations = shared_plan->allocations,
+        .task_count = shared->task_count,
+        .allocations = shared->allocations,
         .gpus_per_task = gpus_per_task(task),
         .from_slurm = true,
         .cpus_chosen = step->cpus_chosen,
@@ -120,15 +123,15 @@ static int make_plan(const struct task *task, const struct machine *machine)
     };
 
     /* NCCL needs a task's peers visible to use NVLink, so Slurm's narrowing is undone. */
-    for (int id = 0; id < shared_plan->task_count && !request.confined; id++)
-        shared_plan->allocations[id].visible = step->visible;
+    for (int id = 0; id < shared->task_count && !request.confined; id++)
+        shared->allocations[id].visible = step->visible;
 
     int rc = plan_make(&plan, &request);
     if (rc < 0)
         return rc;
     if (*plan.warning)
         task_report(task, MESSAGE_WARN_PLACEMENT, "%s", plan.warning);
-    if (request.confined && shared_plan->task_count > 1 && !step->options.isolate)
+    if (request.confined && shared->task_count > 1 && !step->options.isolate)
         task_report(task, MESSAGE_WARN_CONFINED,
                     "tasks on %s cannot open each other's GPUs, so NCCL may lose NVLink; use "
                     "--gpus-per-node, or --gres-flags=allow-task-sharing from Slurm 23.11",

@@ -1,10 +1,14 @@
-/* The work that a node's first task does for all of them. */
+/*
+ * The work that a node's first task, its leader, does for all of the node's tasks. It finds the
+ * master, waits until every task has recorded its allocation, and plans their CPUs and GPUs. Runs
+ * in that task (remote context, task_init), as the user.
+ */
 #pragma once
 
 #include "task_state.h"
 
-/* Finds the master, makes the plan, and publishes both on the board. */
+/* Finds the master, makes the plan, and publishes both in the shared plan. */
 int leader_prepare_node(const struct task *task);
 
-/* The part of that which fills in the board's master and network. */
+/* The first part of leader_prepare_node: fills in the shared plan's master and network. */
 int leader_prepare_network(const struct task *task);

@@ -1,4 +1,8 @@
-/* The leader finds the step's master, and the interface that its node's tasks should use. */
+/*
+ * Finds the step's master address and ports, and the network interface for this node's tasks. The
+ * master comes from srun's variable, or else by asking srun. Rank 0 reserves the ports if srun
+ * could not. Runs in each node's first task (remote context, task_init), as the user.
+ */
 #include "task_leader.h"
 
 #include <errno.h>
@@ -42,7 +46,8 @@ static int reserve_ports(const struct task *task, struct master *master)
     struct step *step = task->step;
     struct port_locks *locks = &step->locks;
 
-    if (task->node_count == 1) /* no other node has been told srun's guess, and we can see better */
+    /* No other node relies on srun's choice, so choose again here, where ports can be reserved. */
+    if (task->node_count == 1)
         return ports_choose(master->ports, &step->options.ports,
                             ports_seed(step->id.job, step->id.step), locks, task->node);
     for (int which = 0; which < PORT_COUNT; which++)

@@ -1,4 +1,7 @@
-/* In a task: what it knows of itself before exec, and how it reports to the user. */
+/*
+ * What a task knows about itself before exec, and how it reports to the user. Runs in each task
+ * (remote context, task_init), as the user.
+ */
 #pragma once
 
 #include "slurmstepd.h"
@@ -13,7 +16,10 @@ struct task {
     int rank, size, local_id, node_rank, node_count;
 };
 
-/* Shows a message once for the step, or where srun cannot be reached, once for the node. */
+/*
+ * Has srun print the message, once per kind for the whole step. If srun cannot be reached, the task
+ * prints it, once per kind for the node.
+ */
 void task_report(const struct task *task, enum message_kind kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

@@ -1,6 +1,8 @@
 /*
- * What ranks learn at the rendezvous: a card for each node, made by its first rank, the leader.
- * Leaders get every card. The other ranks get their own node's only.
+ * The peer table is what the ranks learn about each other at start-up. It has one entry, a
+ * peer_info, for each node: which ranks run there, and how to reach the node's leader (its rank
+ * with local id 0). Each leader writes its own node's entry and receives all of them. The other
+ * ranks receive only their own node's.
  */
 #pragma once
 
@@ -10,15 +12,19 @@
 #define PEER_ADDRESS_MAX 16384
 #define PEER_RANKS_MAX 4096
 
-/* On the wire the ranks follow it, by local id, and then the address. */
+/*
+ * The fixed part of an entry. On the wire, the ranks follow it in order of local id, and then the
+ * address.
+ */
 struct peer_header {
-    int32_t status;     /* if negative, the leader has failed, and the address says why */
-    int32_t node_index; /* the launcher's, or -1 */
+    /* If negative, the leader failed, and the address holds its error message. */
+    int32_t status;
+    int32_t node_index; /* as the launcher numbers the nodes, or -1 */
     int32_t rank_count;
     int32_t address_size; /* of the leader's UCX address */
-    char name[64];
-    char segment_socket[40],
-        segment_secret[40]; /* the socket at which the node's ranks get their shared memory */
+    char name[64];        /* the node's host name */
+    /* The local socket on which the leader hands out the node's shared segment, and its secret. */
+    char segment_socket[40], segment_secret[40];
 };
 
 struct peer_info {
@@ -32,22 +38,26 @@ struct peer_table {
     struct peer_info *entries;
 };
 
+/* The size of the whole entry on the wire, which is what peer_info_write needs. */
 size_t peer_info_size(const struct peer_header *head);
-void peer_info_write(char *bytes, const struct peer_info *peer_info);
+void peer_info_write(char *bytes, const struct peer_info *peer);
 
-/* Adds the cards, one or more, that fill the bytes. */
-int peer_table_read(struct peer_table *peer_table, const char *bytes, size_t size, int world_size);
+/* Parses one or more entries, which must fill the bytes exactly, and appends them. */
+int peer_table_read(struct peer_table *table, const char *bytes, size_t size, int world_size);
 
-/* Checks that a leader's roster holds each rank once, and sorts it by node index. */
-int peer_table_complete(struct peer_table *peer_table, int world_size);
+/*
+ * For a leader's table: checks that it holds each rank once, and sorts it by node index. Fails if
+ * any node's leader reported an error.
+ */
+int peer_table_complete(struct peer_table *table, int world_size);
 
-/* The index of the card that holds a rank, or -1. */
-int peer_table_find(const struct peer_table *peer_table, int rank);
+/* The index of the entry that holds a rank, or -1. */
+int peer_table_find(const struct peer_table *table, int rank);
 
-/* Fails as the card's leader has, if it has. */
-int peer_info_check(const struct peer_info *peer_info);
+/* Returns the error that the node's leader reported, or 0. */
+int peer_info_check(const struct peer_info *peer);
 
-/* A rank's local id, or -1. */
-int peer_info_find(const struct peer_info *peer_info, int rank);
+/* A rank's local id, or -1 if it is not on this node. */
+int peer_info_find(const struct peer_info *peer, int rank);
 
-void peer_table_clear(struct peer_table *peer_table);
+void peer_table_clear(struct peer_table *table);

@@ -1,4 +1,8 @@
-/* Slurm's PMIx has no publish and lookup, so everything goes by put, commit, fence and get. */
+/*
+ * The rendezvous over PMIx. Each node's leader puts and commits its entry of the peer table, all
+ * ranks pass a fence, and each then gets the entries that it needs. Publish and lookup are not
+ * used, because Slurm's PMIx lacks them.
+ */
 #include "boot/rendezvous.h"
 
 #include <errno.h>
@@ -12,7 +16,10 @@
 #include "base/futex.h"
 #include "base/text.h"
 
-/* PMIx 5's macros call functions that 4.2 lacks under the same soname, so none is used here. */
+/*
+ * No PMIx helper macros are used here. In PMIx 5 they call functions that 4.2 lacks, although both
+ * have the same soname.
+ */
 
 struct session {
     pmix_proc_t self;
@@ -34,7 +41,7 @@ static void avoid_shared_store(void)
         setenv("PMIX_GDS_MODULE", "hash", 1);
 }
 
-static int session_open(struct session *session, const struct rank_info *rank_info)
+static int session_open(struct session *session, const struct rank_info *info)
 {
     static atomic_uint sessions; /* a key can be put only once */
 
@@ -43,10 +50,10 @@ static int session_open(struct session *session, const struct rank_info *rank_in
     pmix_status_t status = PMIx_Init(&session->self, NULL, 0);
 
     text_format(session->key, sizeof session->key, "distspawn.1.%u", sessions++);
-    session->timeout = rank_info->settings.timeout;
+    session->timeout = info->settings.timeout;
     if (status == PMIX_SUCCESS)
         return 0;
-    /* PMIx counts itself initialized even now, but 4.2 crashes if it is finalized. */
+    /* PMIx regards itself as initialized even after a failure, but 4.2 crashes in Finalize. */
     return error_set(ECONNREFUSED,
                      "PMIx's variables are set, but its server does not answer (%s); in a "
                      "container, mount slurmd's spool directory, or use --mpi=none --distspawn",
@@ -65,7 +72,7 @@ static void value_free(pmix_value_t *value)
 static pmix_value_t *get(const struct session *session, pmix_rank_t rank, const char *key,
                          pmix_data_type_t type)
 {
-    /* What a fence has not brought must fail at once, not be waited for. */
+    /* A key that the fence did not deliver must fail at once, rather than be waited for. */
     pmix_info_t info = {.key = PMIX_IMMEDIATE, .value = {.type = PMIX_BOOL, .data.flag = true}};
     pmix_proc_t owner = session->self;
     pmix_value_t *value = NULL;
@@ -87,9 +94,12 @@ static int put(const struct session *session, void *bytes, size_t size)
     return status == PMIX_SUCCESS ? 0 : pmix_failed(status, "take our data");
 }
 
-/* Shared with PMIx's thread, which may answer after we give up. The last to leave frees it. */
+/*
+ * Shared with PMIx's thread, whose callback may come after we have timed out. Each side increments
+ * the counter when it is done with this, and the second one frees it.
+ */
 struct fence {
-    atomic_uint leavers;
+    atomic_uint finished;
     pmix_status_t status;
 };
 
@@ -98,13 +108,13 @@ static void on_fence(pmix_status_t status, void *context)
     struct fence *fence = context;
 
     fence->status = status;
-    if (fence->leavers++ > 0)
+    if (fence->finished++ > 0)
         free(fence);
     else
-        futex_wake(&fence->leavers);
+        futex_wake(&fence->finished);
 }
 
-/* PMIX_TIMEOUT does not bound a fence across nodes, so the deadline is ours. */
+/* PMIX_TIMEOUT does not bound a fence across nodes, so we enforce the deadline ourselves. */
 static int fence_all(const struct session *session)
 {
     static const pmix_info_t collect = {.key = PMIX_COLLECT_DATA,
@@ -117,9 +127,9 @@ static int fence_all(const struct session *session)
 
     pmix_status_t status = PMIx_Fence_nb(NULL, 0, &collect, 1, on_fence, fence);
     if (status == PMIX_SUCCESS) {
-        while (fence->leavers == 0 && clock_now() < deadline)
-            futex_wait(&fence->leavers, 0, 0.1);
-        if (fence->leavers++ == 0)
+        while (fence->finished == 0 && clock_now() < deadline)
+            futex_wait(&fence->finished, 0, 0.1);
+        if (fence->finished++ == 0)
             return error_set(ETIMEDOUT, "some rank did not reach the PMIx exchange within %g s",
                              session->timeout);
         status = fence->status;
@@ -130,16 +140,19 @@ static int fence_all(const struct session *session)
     return 0;
 }
 
-static int check_against_slurm(const struct rank_info *rank_info, int rank, int size)
+static int check_against_slurm(const struct rank_info *info, int rank, int size)
 {
-    /* Under mpirun, Slurm's tasks are its daemons, and only a world of one in each is wrong. */
-    if (rank_info->slurm_pmix ? rank == rank_info->rank && size == rank_info->size
-                              : size > 1 || rank_info->size == 1)
+    /*
+     * Slurm's own PMIx server must agree with Slurm exactly. Under mpirun, Slurm's tasks are
+     * mpirun's daemons and the numbers may differ. The only sign of trouble then is a PMIx job of
+     * one rank in a step of several tasks.
+     */
+    if (info->slurm_pmix ? rank == info->rank && size == info->size : size > 1 || info->size == 1)
         return 0;
     return error_set(EINVAL,
                      "PMIx makes this rank %d of %d, but it is Slurm's task %d of %d; use srun "
                      "--mpi=pmix, with the PMIx library that Slurm was built for",
-                     rank, size, rank_info->rank, rank_info->size);
+                     rank, size, info->rank, info->size);
 }
 
 static int compare_ranks(const void *a, const void *b)
@@ -147,56 +160,55 @@ static int compare_ranks(const void *a, const void *b)
     return *(const int32_t *)a - *(const int32_t *)b;
 }
 
-static int read_neighbours(struct peer_info *peer_info, char *list, int size)
+static int parse_local_ranks(struct peer_info *peer, char *list, int size)
 {
     for (char *item; (item = strsep(&list, ","));) {
-        if (peer_info->head.rank_count == PEER_RANKS_MAX ||
-            !text_to_int(item, 0, size - 1, &peer_info->ranks[peer_info->head.rank_count++]))
+        if (peer->head.rank_count == PEER_RANKS_MAX ||
+            !text_to_int(item, 0, size - 1, &peer->ranks[peer->head.rank_count++]))
             return error_set(EINVAL, "PMIx's list of this node's ranks is too long or garbled");
     }
-    qsort(peer_info->ranks, peer_info->head.rank_count, sizeof *peer_info->ranks, compare_ranks);
+    qsort(peer->ranks, peer->head.rank_count, sizeof *peer->ranks, compare_ranks);
     return 0;
 }
 
-static int read_rank_info(const struct session *session, struct rank_info *rank_info,
-                          struct peer_info *peer_info)
+static int read_rank_info(const struct session *session, struct rank_info *info,
+                          struct peer_info *peer)
 {
     pmix_value_t *size = get(session, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32);
-    pmix_value_t *peers = get(session, PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, PMIX_STRING);
+    pmix_value_t *local_peers = get(session, PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, PMIX_STRING);
     int rank = (int)session->self.rank, rc;
 
-    if (!size || !peers || size->data.uint32 > RANKS_MAX)
+    if (!size || !local_peers || size->data.uint32 > RANKS_MAX)
         rc = error_set(EINVAL, "PMIx does not tell the job's size and this node's ranks");
-    else if ((rc = check_against_slurm(rank_info, rank, (int)size->data.uint32)) == 0)
-        rc = read_neighbours(peer_info, peers->data.string,
-                             rank_info->size = (int)size->data.uint32);
+    else if ((rc = check_against_slurm(info, rank, (int)size->data.uint32)) == 0)
+        rc = parse_local_ranks(peer, local_peers->data.string, info->size = (int)size->data.uint32);
     value_free(size);
-    value_free(peers);
+    value_free(local_peers);
 
-    rank_info->rank = rank;
-    rank_info->local_id = peer_info_find(peer_info, rank);
-    rank_info->local_size = peer_info->head.rank_count;
-    if (!rank_info->slurm_pmix)
-        rank_info->node_index = -1;
-    if (rc == 0 && rank_info->local_id < 0)
+    info->rank = rank;
+    info->local_id = peer_info_find(peer, rank);
+    info->local_size = peer->head.rank_count;
+    if (!info->slurm_pmix)
+        info->node_index = -1;
+    if (rc == 0 && info->local_id < 0)
         return error_set(EINVAL, "PMIx leaves rank %d out of its own node", rank);
     return rc;
 }
 
-static int put_peer_info(const struct session *session, const struct peer_info *peer_info)
+static int put_peer_info(const struct session *session, const struct peer_info *peer)
 {
-    char *bytes = malloc(peer_info_size(&peer_info->head));
+    char *bytes = malloc(peer_info_size(&peer->head));
 
     if (!bytes)
         return error_no_memory();
-    peer_info_write(bytes, peer_info);
+    peer_info_write(bytes, peer);
 
-    int rc = put(session, bytes, peer_info_size(&peer_info->head));
+    int rc = put(session, bytes, peer_info_size(&peer->head));
     free(bytes);
     return rc;
 }
 
-static int get_peer_info(const struct session *session, struct peer_table *peer_table, int leader,
+static int get_peer_info(const struct session *session, struct peer_table *table, int leader,
                          int size)
 {
     pmix_value_t *value = get(session, leader, session->key, PMIX_BYTE_OBJECT);
@@ -204,62 +216,62 @@ static int get_peer_info(const struct session *session, struct peer_table *peer_
     if (!value) /* a fence can succeed after a rank has died */
         return error_set(ECONNRESET, "rank %d died before the PMIx exchange", leader);
 
-    int rc = peer_table_read(peer_table, value->data.bo.bytes, value->data.bo.size, size);
+    int rc = peer_table_read(table, value->data.bo.bytes, value->data.bo.size, size);
     value_free(value);
     return rc;
 }
 
-/* The lowest rank that is on no card yet leads a node, so there is one get for each node. */
-static int get_all_peer_info(const struct session *session, struct peer_table *peer_table, int size)
+/* The lowest rank that is in no entry yet must be a leader, so this takes one get per node. */
+static int get_all_peer_info(const struct session *session, struct peer_table *table, int size)
 {
     bool *known = calloc(size, sizeof *known);
     int rc = known ? 0 : error_no_memory();
 
     for (int rank = 0; rc == 0 && rank < size; rank++) {
-        if (known[rank] || (rc = get_peer_info(session, peer_table, rank, size)) < 0)
+        if (known[rank] || (rc = get_peer_info(session, table, rank, size)) < 0)
             continue;
 
-        const struct peer_info *peer_info = &peer_table->entries[peer_table->count - 1];
-        for (int i = 0; i < peer_info->head.rank_count; i++)
-            known[peer_info->ranks[i]] = true;
+        const struct peer_info *peer = &table->entries[table->count - 1];
+        for (int i = 0; i < peer->head.rank_count; i++)
+            known[peer->ranks[i]] = true;
     }
     free(known);
     return rc;
 }
 
-static int exchange(const struct session *session, struct peer_table *peer_table,
-                    struct rank_info *rank_info, peer_info_maker *make, void *context)
+static int exchange(const struct session *session, struct peer_table *table, struct rank_info *info,
+                    peer_info_maker *make, void *context)
 {
     int32_t ranks[PEER_RANKS_MAX];
-    struct peer_info peer_info = {.ranks = ranks};
-    int rc = read_rank_info(session, rank_info, &peer_info);
+    struct peer_info peer = {.ranks = ranks};
+    int rc = read_rank_info(session, info, &peer);
 
-    if (rc < 0 || rank_info->size == 1)
+    if (rc < 0 || info->size == 1)
         return rc;
-    if (rank_info->local_id == 0) {
-        make(&peer_info, rank_info, context);
-        rc = put_peer_info(session, &peer_info);
+    if (info->local_id == 0) {
+        make(&peer, info, context);
+        rc = put_peer_info(session, &peer);
     }
     if (rc < 0 || (rc = fence_all(session)) < 0)
         return rc;
-    return rank_info->local_id == 0 ? get_all_peer_info(session, peer_table, rank_info->size)
-                                    : get_peer_info(session, peer_table, ranks[0], rank_info->size);
+    return info->local_id == 0 ? get_all_peer_info(session, table, info->size)
+                               : get_peer_info(session, table, ranks[0], info->size);
 }
 
-int pmix_exchange(struct peer_table *peer_table, struct rank_info *rank_info, peer_info_maker *make,
+int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
                   void *context)
 {
     struct session session;
-    int rc = session_open(&session, rank_info);
+    int rc = session_open(&session, info);
 
     if (rc < 0)
         return rc;
-    rc = exchange(&session, peer_table, rank_info, make, context);
+    rc = exchange(&session, table, info, make, context);
     PMIx_Finalize(NULL, 0);
     return rc;
 }
 
-static int get_shared(const struct session *session, void *bytes, size_t size)
+static int get_rank_zero_bytes(const struct session *session, void *bytes, size_t size)
 {
     pmix_value_t *value = get(session, 0, session->key, PMIX_BYTE_OBJECT);
     bool whole = value && value->data.bo.size == size;
@@ -270,19 +282,19 @@ static int get_shared(const struct session *session, void *bytes, size_t size)
     return whole ? 0 : error_set(ECONNRESET, "rank 0 died before the PMIx exchange");
 }
 
-int pmix_share(const struct rank_info *rank_info, void *bytes, size_t size)
+int pmix_share(const struct rank_info *info, void *bytes, size_t size)
 {
     struct session session;
-    int rc = session_open(&session, rank_info);
+    int rc = session_open(&session, info);
 
     if (rc < 0)
         return rc;
-    if (rank_info->rank == 0)
+    if (info->rank == 0)
         rc = put(&session, bytes, size);
     if (rc == 0)
         rc = fence_all(&session);
-    if (rc == 0 && rank_info->rank != 0)
-        rc = get_shared(&session, bytes, size);
+    if (rc == 0 && info->rank != 0)
+        rc = get_rank_zero_bytes(&session, bytes, size);
     PMIx_Finalize(NULL, 0);
     return rc;
 }

@@ -1,4 +1,4 @@
-/* In place of pmix.c, under --without-pmix. */
+/* Stubs that replace pmix.c in a build --without-pmix. Each fails and says what to use instead. */
 #include "boot/rendezvous.h"
 
 #include <errno.h>
@@ -11,15 +11,15 @@ static int refuse(void)
                               "--distspawn, or build it again with libpmix-dev installed");
 }
 
-int pmix_exchange(struct peer_table *peer_table, struct rank_info *rank_info, peer_info_maker *make,
+int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
                   void *context)
 {
-    (void)peer_table, (void)rank_info, (void)make, (void)context;
+    (void)table, (void)info, (void)make, (void)context;
     return refuse();
 }
 
-int pmix_share(const struct rank_info *rank_info, void *bytes, size_t size)
+int pmix_share(const struct rank_info *info, void *bytes, size_t size)
 {
-    (void)rank_info, (void)bytes, (void)size;
+    (void)info, (void)bytes, (void)size;
     return refuse();
 }

@@ -31,7 +31,7 @@ static int optional(const struct env *env, const char *name, int otherwise)
     return otherwise;
 }
 
-/* Whether a value that names a step, after the prefix, is from an enclosing one. */
+/* Whether a value of the form <prefix>JOB.STEP was inherited from an enclosing step. */
 static bool is_of_other_step(const struct env *env, const char *value, const char *prefix)
 {
     const char *job = get(env, "SLURM_JOB_ID"), *step = get(env, "SLURM_STEP_ID");
@@ -43,45 +43,44 @@ static bool is_of_other_step(const struct env *env, const char *value, const cha
     return strcmp(value, own) != 0;
 }
 
-static int read_slurm(struct rank_info *rank_info, const struct env *env)
+static int read_slurm(struct rank_info *info, const struct env *env)
 {
-    int rc = require(env, "SLURM_STEP_NUM_TASKS", 1, RANKS_MAX, &rank_info->size);
+    int rc = require(env, "SLURM_STEP_NUM_TASKS", 1, RANKS_MAX, &info->size);
 
     if (rc == 0)
-        rc = require(env, "SLURM_PROCID", 0, rank_info->size - 1, &rank_info->rank);
+        rc = require(env, "SLURM_PROCID", 0, info->size - 1, &info->rank);
     if (rc == 0)
-        rc = require(env, "SLURM_LOCALID", 0, rank_info->size - 1, &rank_info->local_id);
-    rank_info->node_index = optional(env, "SLURM_NODEID", -1);
+        rc = require(env, "SLURM_LOCALID", 0, info->size - 1, &info->local_id);
+    info->node_index = optional(env, "SLURM_NODEID", -1);
     return rc;
 }
 
-static int read_ranks(struct rank_info *rank_info, const struct env *env)
+static int read_ranks(struct rank_info *info, const struct env *env)
 {
-    int rc = require(env, "WORLD_SIZE", 1, RANKS_MAX, &rank_info->size);
+    int rc = require(env, "WORLD_SIZE", 1, RANKS_MAX, &info->size);
 
     if (rc == 0)
-        rc = require(env, "RANK", 0, rank_info->size - 1, &rank_info->rank);
-    /* Our LOCAL_RANK is a device ordinal, which several tasks may have. */
-    if (rc == 0 && rank_info->size > 1)
-        rc = require(env, rank_info->from_our_launcher ? "DISTSPAWN_LOCAL_ID" : "LOCAL_RANK", 0,
-                     rank_info->size - 1, &rank_info->local_id);
-    rank_info->local_size = optional(env, "LOCAL_WORLD_SIZE", 0);
-    rank_info->node_index = optional(env, "GROUP_RANK", -1);
+        rc = require(env, "RANK", 0, info->size - 1, &info->rank);
+    /* Our launchers set LOCAL_RANK to a GPU ordinal, which several tasks may share. */
+    if (rc == 0 && info->size > 1)
+        rc = require(env, info->from_our_launcher ? "DISTSPAWN_LOCAL_ID" : "LOCAL_RANK", 0,
+                     info->size - 1, &info->local_id);
+    info->local_size = optional(env, "LOCAL_WORLD_SIZE", 0);
+    info->node_index = optional(env, "GROUP_RANK", -1);
     return rc;
 }
 
-static int read_master(struct rank_info *rank_info, const struct env *env)
+static int read_master(struct rank_info *info, const struct env *env)
 {
-    struct endpoint *endpoint = &rank_info->settings.endpoint;
+    struct endpoint *endpoint = &info->settings.endpoint;
     const char *host = get(env, "MASTER_ADDR");
 
-    rank_info->settings.rendezvous = RENDEZVOUS_TCP;
+    info->settings.rendezvous = RENDEZVOUS_TCP;
     if (!host || !text_copy(endpoint->host, sizeof endpoint->host, host))
         return error_set(EINVAL,
                          "MASTER_ADDR is not set to a host, though RANK and WORLD_SIZE are");
-    /* Where torchrun runs inside one of our tasks, the port was meant for that task's job. */
-    if (get(env, "DISTSPAWN_PORT") &&
-        (rank_info->from_our_launcher || !get(env, "DISTSPAWN_LAUNCHER")))
+    /* If torchrun runs inside one of our tasks, DISTSPAWN_PORT belongs to the outer job. */
+    if (get(env, "DISTSPAWN_PORT") && (info->from_our_launcher || !get(env, "DISTSPAWN_LAUNCHER")))
         return require(env, "DISTSPAWN_PORT", 1, 65535, &endpoint->port);
 
     int rc = require(env, "MASTER_PORT", 1, 65534, &endpoint->port);
@@ -89,42 +88,42 @@ static int read_master(struct rank_info *rank_info, const struct env *env)
     return rc;
 }
 
-static int choose_without_pmix(struct rank_info *rank_info, const struct env *env, bool has_ranks)
+static int choose_without_pmix(struct rank_info *info, const struct env *env, bool has_ranks)
 {
-    bool is_chosen = rank_info->settings.rendezvous != RENDEZVOUS_AUTO;
+    bool is_chosen = info->settings.rendezvous != RENDEZVOUS_AUTO;
     int rc = 0;
 
     if (has_ranks)
-        rc = read_ranks(rank_info, env);
+        rc = read_ranks(info, env);
     else if (slurm_is_task(env))
-        rc = read_slurm(rank_info, env);
+        rc = read_slurm(info, env);
     if (rc < 0)
         return rc;
-    if (rank_info->size == 1)
-        rank_info->settings.rendezvous = RENDEZVOUS_NONE;
-    if (rank_info->size == 1 || is_chosen)
+    if (info->size == 1)
+        info->settings.rendezvous = RENDEZVOUS_NONE;
+    if (info->size == 1 || is_chosen)
         return 0;
     if (!has_ranks)
         return error_set(EINVAL,
                          "this is one of %d tasks of a bare srun, which cannot find each other; "
                          "use srun --distspawn, or srun --mpi=pmix",
-                         rank_info->size);
-    return read_master(rank_info, env);
+                         info->size);
+    return read_master(info, env);
 }
 
-int rank_info_find(struct rank_info *rank_info, const struct settings *settings,
-                   const struct env *env)
+int rank_info_find(struct rank_info *info, const struct settings *settings, const struct env *env)
 {
-    const char *launcher = get(env, "DISTSPAWN_LAUNCHER"), *space = get(env, "PMIX_NAMESPACE");
-    bool torchrun = get(env, "TORCHELASTIC_RUN_ID"); /* our launchers remove an outer one's */
+    const char *launcher = get(env, "DISTSPAWN_LAUNCHER"), *nspace = get(env, "PMIX_NAMESPACE");
+    /* Our launchers unset this, so it cannot come from a torchrun that encloses them. */
+    bool torchrun = get(env, "TORCHELASTIC_RUN_ID");
     bool stale = !torchrun && is_of_other_step(env, launcher, "srun:");
     bool has_ranks =
         !stale && (get(env, "RANK") || get(env, "WORLD_SIZE") || get(env, "LOCAL_RANK"));
-    bool has_pmix = space && !is_of_other_step(env, space, "slurm.pmix.");
-    /* PMIx then knows only the task that started these workers. */
+    bool has_pmix = nspace && !is_of_other_step(env, nspace, "slurm.pmix.");
+    /* PMIx knows nothing of a launcher's workers, only of the task that started them. */
     bool is_worker = torchrun || (launcher && strcmp(launcher, "run") == 0);
 
-    *rank_info = (struct rank_info){
+    *info = (struct rank_info){
         .settings = *settings,
         .size = 1,
         .node_index = -1,
@@ -136,10 +135,10 @@ int rank_info_find(struct rank_info *rank_info, const struct settings *settings,
                                  "--mpi=pmix");
     if (!has_pmix || is_worker ||
         (settings->rendezvous != RENDEZVOUS_AUTO && settings->rendezvous != RENDEZVOUS_PMIX))
-        return choose_without_pmix(rank_info, env, has_ranks);
+        return choose_without_pmix(info, env, has_ranks);
 
-    rank_info->settings.rendezvous = RENDEZVOUS_PMIX;
-    rank_info->slurm_pmix = text_starts_with(space, "slurm.pmix.");
-    rank_info->from_our_launcher &= rank_info->slurm_pmix;
-    return slurm_is_task(env) ? read_slurm(rank_info, env) : 0;
+    info->settings.rendezvous = RENDEZVOUS_PMIX;
+    info->slurm_pmix = text_starts_with(nspace, "slurm.pmix.");
+    info->from_our_launcher &= info->slurm_pmix;
+    return slurm_is_task(env) ? read_slurm(info, env) : 0;
 }

@@ -1,4 +1,8 @@
-/* Where this process is in its job, according to the innermost launcher. */
+/*
+ * Works out this process's rank, the job's size and the kind of rendezvous from the environment.
+ * The variables may come from our launchers, torchrun, Slurm or PMIx. Where launchers are nested,
+ * the innermost one counts.
+ */
 #pragma once
 
 #include <limits.h>
@@ -26,16 +30,15 @@ struct settings {
 
 int settings_parse(struct settings *settings, const char *text);
 
-/* Under PMIx the numbers are Slurm's, or unknown, until PMIx is asked. */
+/* Under PMIx the numbers are provisional (Slurm's, or defaults) until pmix_exchange sets them. */
 struct rank_info {
-    struct settings settings; /* with the rendezvous decided */
+    struct settings settings; /* the rendezvous is never RENDEZVOUS_AUTO here */
     int rank, size, local_id;
     int local_size;         /* 0 if unknown */
-    int node_index;         /* the launcher's; -1 if unknown */
-    bool from_our_launcher; /* by one of our launchers, so that the DISTSPAWN_ variables are ours */
-    bool slurm_pmix;        /* the PMIx server is this very step's */
+    int node_index;         /* as the launcher numbers the nodes; -1 if unknown */
+    bool from_our_launcher; /* if so, the DISTSPAWN_ variables describe this process */
+    bool slurm_pmix;        /* the PMIx server belongs to this Slurm step */
     const char *secret;
 };
 
-int rank_info_find(struct rank_info *rank_info, const struct settings *settings,
-                   const struct env *env);
+int rank_info_find(struct rank_info *info, const struct settings *settings, const struct env *env);

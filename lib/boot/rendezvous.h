@@ -1,23 +1,29 @@
-/* Finding the other ranks: one exchange of cards, over PMIx or TCP. */
+/*
+ * The rendezvous, by which the ranks of a job find each other at start-up. Each node's leader (its
+ * rank with local id 0) contributes one entry, and a single exchange over PMIx or TCP fills in
+ * every rank's peer table.
+ */
 #pragma once
 
 #include "boot/peer_table.h"
 #include "boot/rank_info.h"
 
 /*
- * Called on a leader once its place is known, to fill in its card but for the ranks. The card's
- * address must outlive the exchange.
+ * Called on a leader, once its rank is known, to fill in its node's entry except for the list of
+ * ranks. The memory at peer->address must outlive the exchange.
  */
-typedef void peer_info_maker(struct peer_info *peer_info, const struct rank_info *rank_info,
-                             void *context);
+typedef void peer_info_maker(struct peer_info *peer, const struct rank_info *info, void *context);
 
-/* Completes the place. PMIx is open only during the call: Slurm kills a step whose client dies. */
-int pmix_exchange(struct peer_table *peer_table, struct rank_info *rank_info, peer_info_maker *make,
+/*
+ * Also completes the rank info with what PMIx knows. PMIx is open only during the call, because
+ * Slurm kills a step in which a connected PMIx client dies.
+ */
+int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
                   void *context);
 
-/* Gives every rank the bytes of rank 0. */
-int pmix_share(const struct rank_info *rank_info, void *bytes, size_t size);
+/* Broadcasts rank 0's bytes to every rank. */
+int pmix_share(const struct rank_info *info, void *bytes, size_t size);
 
-/* For MEET_TCP, and for MEET_FILE, where the file says where rank 0 listens. */
-int tcp_exchange(struct peer_table *peer_table, const struct rank_info *rank_info,
-                 peer_info_maker *make, void *context);
+/* For RENDEZVOUS_TCP, and for RENDEZVOUS_FILE, where a file says where rank 0 listens. */
+int tcp_exchange(struct peer_table *table, const struct rank_info *info, peer_info_maker *make,
+                 void *context);

@@ -23,7 +23,7 @@ static bool is_special(const char *path)
 
 int rendezvous_file_write(const char *path, int port, char secret[SECRET_MAX])
 {
-    char hosts[ADDRESSES_MAX][HOST_MAX], text[RENDEZVOUS_FILE_MAX], draft[PATH_MAX];
+    char hosts[ADDRESSES_MAX][HOST_MAX], text[RENDEZVOUS_FILE_MAX], temporary[PATH_MAX];
     int rc = secret_create(secret);
 
     if (rc < 0)
@@ -33,35 +33,34 @@ int rendezvous_file_write(const char *path, int port, char secret[SECRET_MAX])
     text_format(text, sizeof text, MAGIC " %d %s", port, secret);
     for (int i = 0, count = network_list_addresses(hosts); i < count; i++)
         text_append(text, sizeof text, " %s", hosts[i]);
-    text_format(draft, sizeof draft, "%s.XXXXXX", path);
+    text_format(temporary, sizeof temporary, "%s.XXXXXX", path);
 
-    int fd = mkostemp(draft, O_CLOEXEC);
+    int fd = mkostemp(temporary, O_CLOEXEC);
     if (fd < 0)
         return error_errno("cannot write the rendezvous file %s", path);
     bool written = dprintf(fd, "%s\n", text) > 0;
-    if (close(fd) < 0 || !written || rename(draft, path) < 0) {
+    if (close(fd) < 0 || !written || rename(temporary, path) < 0) {
         rc = error_errno("cannot write the rendezvous file %s", path);
-        unlink(draft);
+        unlink(temporary);
     }
     return rc;
 }
 
-bool rendezvous_file_parse(struct rendezvous_file *rendezvous_file, char *text)
+bool rendezvous_file_parse(struct rendezvous_file *file, char *text)
 {
     char *rest = text_trim(text);
 
-    rendezvous_file->host_count = 0;
+    file->host_count = 0;
     if (strcmp(strsep(&rest, " "), MAGIC) != 0 ||
-        !text_to_int(strsep(&rest, " "), 1, 65535, &rendezvous_file->port) || !rest ||
-        !text_copy(rendezvous_file->secret, SECRET_MAX, strsep(&rest, " ")))
+        !text_to_int(strsep(&rest, " "), 1, 65535, &file->port) || !rest ||
+        !text_copy(file->secret, SECRET_MAX, strsep(&rest, " ")))
         return false;
-    while (rest && rendezvous_file->host_count < ADDRESSES_MAX)
-        text_copy(rendezvous_file->hosts[rendezvous_file->host_count++], HOST_MAX,
-                  strsep(&rest, " "));
-    return rendezvous_file->host_count > 0;
+    while (rest && file->host_count < ADDRESSES_MAX)
+        text_copy(file->hosts[file->host_count++], HOST_MAX, strsep(&rest, " "));
+    return file->host_count > 0;
 }
 
-int rendezvous_file_read(struct rendezvous_file *rendezvous_file, const char *path)
+int rendezvous_file_read(struct rendezvous_file *file, const char *path)
 {
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     char text[RENDEZVOUS_FILE_MAX] = "";
@@ -74,19 +73,18 @@ int rendezvous_file_read(struct rendezvous_file *rendezvous_file, const char *pa
     bool is_ours = fstat(fd, &status) == 0 && status.st_uid == geteuid();
     bool is_read = is_ours && read(fd, text, sizeof text - 1) > 0;
     close(fd);
-    if (!is_read || !rendezvous_file_parse(rendezvous_file, text))
+    if (!is_read || !rendezvous_file_parse(file, text))
         return error_set(EINVAL, "%s is not a rendezvous file of this user's", path);
     return 0;
 }
 
 void rendezvous_file_remove(const char *path, const char *secret)
 {
-    struct rendezvous_file rendezvous_file;
+    struct rendezvous_file file;
     char message[ERROR_MAX];
 
     text_copy(message, sizeof message, error_text());
-    if (rendezvous_file_read(&rendezvous_file, path) == 0 &&
-        strcmp(rendezvous_file.secret, secret) == 0)
+    if (rendezvous_file_read(&file, path) == 0 && strcmp(file.secret, secret) == 0)
         unlink(path);
     error_format("%s", message);
 }

@@ -1,4 +1,7 @@
-/* The rendezvous file: where rank 0 listens, and a secret that only its owner can read. */
+/*
+ * The file behind rendezvous=file://PATH. Rank 0 writes its port, its addresses and a secret there,
+ * and the other ranks read it to connect. Only the file's owner can read it.
+ */
 #pragma once
 
 #include "net/listener.h"
@@ -13,11 +16,11 @@ struct rendezvous_file {
     char hosts[ADDRESSES_MAX][HOST_MAX];
 };
 
-/* Replaces the file in one step, and makes the secret. */
+/* Generates the secret, and replaces the file atomically. */
 int rendezvous_file_write(const char *path, int port, char secret[SECRET_MAX]);
 
-int rendezvous_file_read(struct rendezvous_file *rendezvous_file, const char *path);
-bool rendezvous_file_parse(struct rendezvous_file *rendezvous_file, char *text);
+int rendezvous_file_read(struct rendezvous_file *file, const char *path);
+bool rendezvous_file_parse(struct rendezvous_file *file, char *text);
 
-/* Unless a later rendezvous has replaced it. */
+/* Leaves the file if it holds another secret, because a later rendezvous has then replaced it. */
 void rendezvous_file_remove(const char *path, const char *secret);

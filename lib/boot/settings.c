@@ -1,3 +1,4 @@
+/* Parses the options of distspawn_init: a comma-separated list of timeout= and rendezvous=. */
 #include "boot/rank_info.h"
 
 #include <ctype.h>
@@ -11,7 +12,7 @@
 #define SETTINGS_MAX 8192
 #define TIMEOUT_MAX 1e9
 
-/* Not strtod, which follows the program's locale. */
+/* Parsed by hand, because strtod's decimal point depends on the program's locale. */
 static int set_timeout(struct settings *settings, const char *value)
 {
     const char *c = value;

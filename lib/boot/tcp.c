@@ -12,18 +12,21 @@
 #include "base/text.h"
 #include "boot/rendezvous_file.h"
 
-#define GRACE_SECONDS 2 /* for rank 0's verdict to arrive */
+#define GRACE_SECONDS 2 /* past the deadline, for rank 0's error message to arrive */
 #define REJECTIONS_MAX 8
 
-/* Launchers that share a machine, as in a trial of --nnodes, still make separate nodes. */
-static void identify_host(struct hello *hello, const struct rank_info *rank_info)
+/*
+ * The key includes the node index, so that launchers which share a machine, as in a trial of
+ * --nnodes, still count as separate nodes.
+ */
+static void set_node_key(struct hello *hello, const struct rank_info *info)
 {
     struct stat network = {0};
     char boot_id[40];
 
     text_read_file(boot_id, sizeof boot_id, "/proc/sys/kernel/random/boot_id");
     stat("/proc/self/ns/net", &network);
-    text_format(hello->host, sizeof hello->host, "%d %s %ju %s", rank_info->node_index, boot_id,
+    text_format(hello->node_key, sizeof hello->node_key, "%d %s %ju %s", info->node_index, boot_id,
                 (uintmax_t)network.st_ino, *boot_id ? "" : hello->head.name);
 }
 
@@ -33,9 +36,12 @@ struct attempt {
     double deadline;
 };
 
-/* Returns a socket on which rank 0 has acknowledged us. -EACCES means that it hung up instead. */
-static int request_segment(const struct attempt *attempt, const char *host, int port,
-                           const char *secret, double seconds)
+/*
+ * Connects to rank 0, and returns the socket once rank 0 has acknowledged the hello. -EACCES means
+ * that it closed the connection instead.
+ */
+static int send_hello(const struct attempt *attempt, const char *host, int port, const char *secret,
+                      double seconds)
 {
     double deadline = MIN(attempt->deadline, clock_now() + seconds);
     struct hello hello = *attempt->hello;
@@ -62,35 +68,37 @@ static int request_segment(const struct attempt *attempt, const char *host, int 
                      host, port);
 }
 
-/* A stale file leads nowhere, so it is read again until rank 0 has replaced it. */
-static int follow_rendezvous_file(const struct attempt *attempt, const char *path)
+/* The file may be left from an earlier job, so each attempt reads it afresh. */
+static int connect_by_file(const struct attempt *attempt, const char *path)
 {
-    struct rendezvous_file rendezvous_file;
-    int rc = rendezvous_file_read(&rendezvous_file, path), fd = -EHOSTUNREACH;
+    struct rendezvous_file file;
+    int rc = rendezvous_file_read(&file, path), fd = -EHOSTUNREACH;
 
     if (rc < 0)
         return rc;
-    for (int i = 0; fd < 0 && i < rendezvous_file.host_count; i++)
-        fd = request_segment(attempt, rendezvous_file.hosts[i], rendezvous_file.port,
-                             rendezvous_file.secret, 5);
+    for (int i = 0; fd < 0 && i < file.host_count; i++)
+        fd = send_hello(attempt, file.hosts[i], file.port, file.secret, 5);
     return fd;
 }
 
-static int reach_rank_zero(const struct attempt *attempt, const struct rank_info *rank_info)
+static int connect_to_rank_zero(const struct attempt *attempt, const struct rank_info *info)
 {
-    const struct settings *settings = &rank_info->settings;
+    const struct settings *settings = &info->settings;
     const struct endpoint *master = &settings->endpoint;
     bool by_file = settings->rendezvous == RENDEZVOUS_FILE;
     double pause = 0.001;
 
     for (int rejections = 0;;) {
-        int fd = by_file ? follow_rendezvous_file(attempt, settings->path)
-                         : request_segment(attempt, master->host, master->port, rank_info->secret,
-                                           settings->timeout);
+        int fd = by_file ? connect_by_file(attempt, settings->path)
+                         : send_hello(attempt, master->host, master->port, info->secret,
+                                      settings->timeout);
 
         if (fd >= 0)
             return fd;
-        /* One rejection may be a full lobby. A name that does not exist will not come to. */
+        /*
+         * A rejection is retried a few times, because rank 0's listener may only have been full. A
+         * host name that does not exist is final.
+         */
         if (!by_file &&
             (fd == -EINVAL || fd == -ENXIO || (fd == -EACCES && ++rejections == REJECTIONS_MAX)))
             return fd;
@@ -102,7 +110,7 @@ static int reach_rank_zero(const struct attempt *attempt, const struct rank_info
     }
 }
 
-static int await_reply(struct peer_table *peer_table, int fd, int world_size, double deadline)
+static int await_reply(struct peer_table *table, int fd, int world_size, double deadline)
 {
     struct reply reply;
     char *body = NULL;
@@ -115,7 +123,7 @@ static int await_reply(struct peer_table *peer_table, int fd, int world_size, do
     if (rc == 0 && reply.status < 0)
         rc = error_set(reply.status > -4096 ? -reply.status : EPROTO, "%s", body);
     else if (rc == 0)
-        rc = peer_table_read(peer_table, body, reply.size, world_size);
+        rc = peer_table_read(table, body, reply.size, world_size);
     else
         rc = error_set(rc == -ETIMEDOUT ? ETIMEDOUT : ECONNRESET, "rank 0 %s at the rendezvous",
                        rc == -ETIMEDOUT ? "stalled" : "died");
@@ -123,10 +131,10 @@ static int await_reply(struct peer_table *peer_table, int fd, int world_size, do
     return rc;
 }
 
-static int serve(struct peer_table *peer_table, const struct rank_info *rank_info,
-                 const struct hello *hello, const char *address)
+static int serve(struct peer_table *table, const struct rank_info *info, const struct hello *hello,
+                 const char *address)
 {
-    const struct settings *settings = &rank_info->settings;
+    const struct settings *settings = &info->settings;
     bool by_file = settings->rendezvous == RENDEZVOUS_FILE;
     int listen_fd = socket_listen(by_file ? 0 : settings->endpoint.port);
     char secret[SECRET_MAX];
@@ -137,38 +145,37 @@ static int serve(struct peer_table *peer_table, const struct rank_info *rank_inf
 
     int rc = by_file ? rendezvous_file_write(settings->path, socket_port(listen_fd), secret) : 0;
     if (rc == 0)
-        rc = handshake_init(&handshake, TCP_PROTOCOL, by_file ? secret : rank_info->secret);
+        rc = handshake_init(&handshake, TCP_PROTOCOL, by_file ? secret : info->secret);
     if (rc < 0) {
         close(listen_fd);
         return rc;
     }
-    rc = tcp_serve(peer_table, listen_fd, &handshake, hello, address, settings->timeout);
+    rc = tcp_serve(table, listen_fd, &handshake, hello, address, settings->timeout);
     if (by_file)
         rendezvous_file_remove(settings->path, secret);
     return rc;
 }
 
-int tcp_exchange(struct peer_table *peer_table, const struct rank_info *rank_info,
-                 peer_info_maker *make, void *context)
+int tcp_exchange(struct peer_table *table, const struct rank_info *info, peer_info_maker *make,
+                 void *context)
 {
-    struct hello hello = {
-        .rank = rank_info->rank, .size = rank_info->size, .local_id = rank_info->local_id};
-    struct peer_info peer_info = {0};
+    struct hello hello = {.rank = info->rank, .size = info->size, .local_id = info->local_id};
+    struct peer_info peer = {0};
 
-    if (rank_info->local_id == 0)
-        make(&peer_info, rank_info, context);
-    hello.head = peer_info.head;
+    if (info->local_id == 0)
+        make(&peer, info, context);
+    hello.head = peer.head;
     gethostname(hello.head.name, sizeof hello.head.name - 1);
-    identify_host(&hello, rank_info);
-    if (rank_info->rank == 0)
-        return serve(peer_table, rank_info, &hello, peer_info.address);
+    set_node_key(&hello, info);
+    if (info->rank == 0)
+        return serve(table, info, &hello, peer.address);
 
-    struct attempt attempt = {&hello, peer_info.address, clock_now() + rank_info->settings.timeout};
-    int fd = reach_rank_zero(&attempt, rank_info);
+    struct attempt attempt = {&hello, peer.address, clock_now() + info->settings.timeout};
+    int fd = connect_to_rank_zero(&attempt, info);
     if (fd < 0)
         return fd;
 
-    int rc = await_reply(peer_table, fd, rank_info->size, attempt.deadline + GRACE_SECONDS);
+    int rc = await_reply(table, fd, info->size, attempt.deadline + GRACE_SECONDS);
     close(fd);
     return rc;
 }

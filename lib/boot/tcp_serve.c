@@ -1,4 +1,8 @@
-/* Rank 0's side of the TCP rendezvous. */
+/*
+ * Rank 0's side of the TCP rendezvous (tcp.h has the protocol). It collects a hello from every
+ * rank, groups the ranks by node into a peer table, and sends each rank its part. If a rank is
+ * missing, dies or contradicts another, all that have connected get the error instead.
+ */
 #include "boot/tcp.h"
 
 #include <errno.h>
@@ -15,18 +19,19 @@
 #define TRANSFER_SECONDS 10
 #define MISSING_SHOWN 8
 
+/* What rank 0 knows about one rank. */
 struct guest {
     bool present;
     struct hello hello;
     char *address;
-    size_t peer_info_offset, peer_info_size; /* of its node's, in the body */
+    size_t entry_offset, entry_size; /* where its node's entry lies in the body */
 };
 
 struct server {
     int size, present;
     double timeout, deadline;
     struct guest *guests;
-    struct pollfd *fds; /* by rank, with the lobby in place of rank 0 */
+    struct pollfd *fds; /* indexed by rank; element 0 is the listener */
     struct listener *listener;
     char *body;
     size_t body_size;
@@ -37,7 +42,10 @@ static void send_reply(int fd, int status, const char *body, size_t size)
     struct reply reply = {status, (uint32_t)size};
     double deadline = clock_now() + TRANSFER_SECONDS;
 
-    /* A rank that is gone by now is found out by its node's leader, or by the first collective. */
+    /*
+     * Errors are ignored: if the rank has died, its node's leader or the first collective will
+     * notice.
+     */
     if (socket_send(fd, &reply, sizeof reply, deadline) == 0)
         socket_send(fd, body, size, deadline);
 }
@@ -61,8 +69,9 @@ static int admit(struct server *server, int fd, struct hello *hello)
     char *address = size <= PEER_ADDRESS_MAX ? malloc(size + 1) : NULL;
     int rc = 0;
 
-    hello->host[sizeof hello->host - 1] = hello->head.name[sizeof hello->head.name - 1] = '\0';
-    /* One that falters here has not joined, and may come again. */
+    hello->node_key[sizeof hello->node_key - 1] = hello->head.name[sizeof hello->head.name - 1] =
+        '\0';
+    /* A rank whose connection fails here has not joined, and may try again. */
     if (address && socket_receive(fd, address, size, deadline) == 0 &&
         socket_send(fd, "", 1, deadline) == 0 && (rc = check_hello(server, hello)) == 0) {
         server->guests[hello->rank] = (struct guest){.present = true, *hello, address};
@@ -78,7 +87,7 @@ static int admit(struct server *server, int fd, struct hello *hello)
     return rc;
 }
 
-static int name_missing(const struct server *server)
+static int report_missing(const struct server *server)
 {
     int missing = server->size - server->present;
     char list[128] = "";
@@ -97,7 +106,7 @@ static int gather(struct server *server)
 
     while (server->present < server->size) {
         if (clock_now() > server->deadline)
-            return name_missing(server);
+            return report_missing(server);
         poll(server->fds, server->size, clock_ms_until(server->deadline));
         for (int rank = 1; rank < server->size; rank++)
             if (server->fds[rank].revents)
@@ -113,26 +122,29 @@ static int gather(struct server *server)
     return 0;
 }
 
-static int compare_guests(const void *a, const void *b, void *guests)
+static int compare_by_node(const void *a, const void *b, void *clients)
 {
-    const struct hello *left = &((struct guest *)guests)[*(const int32_t *)a].hello;
-    const struct hello *right = &((struct guest *)guests)[*(const int32_t *)b].hello;
-    int order = strcmp(left->host, right->host);
+    const struct hello *left = &((struct guest *)clients)[*(const int32_t *)a].hello;
+    const struct hello *right = &((struct guest *)clients)[*(const int32_t *)b].hello;
+    int order = strcmp(left->node_key, right->node_key);
 
     return order ? order : (left->local_id > right->local_id) - (left->local_id < right->local_id);
 }
 
-/* Makes a card of the ranks that start the sorted list and share a host. Returns how many do. */
+/*
+ * Appends an entry for the first node in a list of ranks that is sorted by node. Returns the number
+ * of ranks on that node.
+ */
 static int add_peer_info(struct server *server, int32_t *ranks, int left)
 {
     const struct guest *leader = &server->guests[ranks[0]];
-    struct peer_info peer_info = {leader->hello.head, ranks, leader->address};
+    struct peer_info peer = {leader->hello.head, ranks, leader->address};
     int count = 0;
 
     for (; count < left; count++) {
         const struct hello *hello = &server->guests[ranks[count]].hello;
 
-        if (strcmp(hello->host, leader->hello.host) != 0)
+        if (strcmp(hello->node_key, leader->hello.node_key) != 0)
             break;
         if (hello->local_id != count)
             return error_set(EINVAL,
@@ -140,18 +152,18 @@ static int add_peer_info(struct server *server, int32_t *ranks, int left)
                              "must count from 0",
                              hello->rank, hello->head.name, hello->local_id, count);
     }
-    peer_info.head.rank_count = count;
+    peer.head.rank_count = count;
     for (int i = 0; i < count; i++) {
-        server->guests[ranks[i]].peer_info_offset = server->body_size;
-        server->guests[ranks[i]].peer_info_size = peer_info_size(&peer_info.head);
+        server->guests[ranks[i]].entry_offset = server->body_size;
+        server->guests[ranks[i]].entry_size = peer_info_size(&peer.head);
     }
 
-    char *body = realloc(server->body, server->body_size + peer_info_size(&peer_info.head));
+    char *body = realloc(server->body, server->body_size + peer_info_size(&peer.head));
     if (!body)
         return error_no_memory();
-    peer_info_write(body + server->body_size, &peer_info);
+    peer_info_write(body + server->body_size, &peer);
     server->body = body;
-    server->body_size += peer_info_size(&peer_info.head);
+    server->body_size += peer_info_size(&peer.head);
     return count;
 }
 
@@ -164,24 +176,24 @@ static int make_peer_table(struct server *server)
         return error_no_memory();
     for (int rank = 0; rank < server->size; rank++)
         ranks[rank] = rank;
-    qsort_r(ranks, server->size, sizeof *ranks, compare_guests, server->guests);
+    qsort_r(ranks, server->size, sizeof *ranks, compare_by_node, server->guests);
     for (int done = 0; rc >= 0 && done < server->size; done += rc)
         rc = add_peer_info(server, ranks + done, server->size - done);
     free(ranks);
     return MIN(rc, 0);
 }
 
-/* Leaders get every card, and other ranks their own. */
+/* Leaders get every entry, and other ranks only their own node's. */
 static const char *entries_for(const struct server *server, int rank, size_t *size)
 {
-    const struct guest *guest = &server->guests[rank];
-    bool leads = guest->hello.local_id == 0;
+    const struct guest *client = &server->guests[rank];
+    bool is_leader = client->hello.local_id == 0;
 
-    *size = leads ? server->body_size : guest->peer_info_size;
-    return server->body + (leads ? 0 : guest->peer_info_offset);
+    *size = is_leader ? server->body_size : client->entry_size;
+    return server->body + (is_leader ? 0 : client->entry_offset);
 }
 
-static int conclude(struct server *server, int rc, struct peer_table *peer_table)
+static int conclude(struct server *server, int rc, struct peer_table *table)
 {
     size_t size;
 
@@ -199,10 +211,10 @@ static int conclude(struct server *server, int rc, struct peer_table *peer_table
         return rc;
 
     const char *entries = entries_for(server, 0, &size);
-    return peer_table_read(peer_table, entries, size, server->size);
+    return peer_table_read(table, entries, size, server->size);
 }
 
-int tcp_serve(struct peer_table *peer_table, int listen_fd, const struct handshake *handshake,
+int tcp_serve(struct peer_table *table, int listen_fd, const struct handshake *handshake,
               const struct hello *own, const char *address, double timeout)
 {
     struct server server = {own->size, 1, timeout, .deadline = clock_now() + timeout};
@@ -217,9 +229,12 @@ int tcp_serve(struct peer_table *peer_table, int listen_fd, const struct handsha
         for (int rank = 0; rank < server.size; rank++)
             server.fds[rank] = (struct pollfd){rank ? -1 : listener_fd(server.listener), POLLIN, 0};
         rc = gather(&server);
-        /* Before anyone is answered, who might otherwise come back for its next handle too soon. */
+        /*
+         * Stop listening before replying. Otherwise a rank that goes on to its next distspawn_init
+         * could connect to this listener again.
+         */
         listener_destroy(server.listener);
-        rc = conclude(&server, rc < 0 ? rc : make_peer_table(&server), peer_table);
+        rc = conclude(&server, rc < 0 ? rc : make_peer_table(&server), table);
     } else {
         listener_destroy(server.listener);
         rc = error_no_memory();

@@ -42,7 +42,7 @@ static int set(struct arguments *arguments, int option, const char *value)
     }
 }
 
-/* Returns how many arguments the option took: -n4, -n 4, --gpus=0 and --gpus 0 all serve. */
+/* Returns how many arguments the option took. Accepts -n4, -n 4, --gpus=0 and --gpus 0. */
 static int take_option(struct arguments *arguments, const char *text, const char *next)
 {
     for (int option = 0; option < LENGTH(names); option++) {

@@ -1,4 +1,4 @@
-/* The options of distspawn run, which are also those of distspawn_spawn. */
+/* Parses the options of distspawn run, which distspawn_spawn takes too. */
 #pragma once
 
 #include "launch/options.h"
@@ -7,7 +7,7 @@
 
 struct arguments {
     struct options words;
-    int workers;      /* on this node; 0 for one for each GPU */
+    int workers;      /* on this node; 0 means one per GPU */
     const char *gpus; /* points into argv; may be NULL */
     int node_count;   /* 0 if not given */
     int node_rank;    /* -1 if not given */
@@ -16,5 +16,8 @@ struct arguments {
     bool help;
 };
 
-/* Returns the index of the first operand. It is not getopt, whose state belongs to the program. */
+/*
+ * Returns the index of the first operand. It avoids getopt, whose global state belongs to the
+ * calling program.
+ */
 int arguments_parse(struct arguments *arguments, int argc, char *const argv[]);

@@ -1,4 +1,8 @@
-/* The launchers after they have met. Each link carries one outcome in each direction. */
+/*
+ * How the launchers learn that their job has ended. Each node sends its outcome to node 0, which
+ * sends the first failure, or the success of all, back to every node. A link therefore carries one
+ * outcome in each direction.
+ */
 #include "control/coordinator.h"
 
 #include <errno.h>
@@ -42,7 +46,7 @@ static struct outcome receive(struct coordinator *coordinator, int node)
         return outcome_of_error(
             error_set(ECONNRESET, "the launcher of node %d was killed or cut off", node));
     }
-    link->events = 0; /* it has no more to say, and may go */
+    link->events = 0; /* nothing more will come, and a hang-up is now no error */
     outcome.text[ERROR_MAX - 1] = '\0';
     return outcome;
 }
@@ -57,13 +61,13 @@ void coordinator_listen(struct coordinator *coordinator, struct outcome *outcome
         if (!link->revents || link->fd < 0)
             continue;
 
-        struct outcome heard = receive(coordinator, node);
+        struct outcome received = receive(coordinator, node);
         if (coordinator->is_host)
-            coordinator_report(coordinator, &heard);
+            coordinator_report(coordinator, &received);
         else
             coordinator->running = 0;
         if (outcome->exit_code == 0)
-            *outcome = heard;
+            *outcome = received;
     }
 }
 

@@ -1,6 +1,7 @@
 /*
- * The launchers of one job, one on each node. They meet at node 0 to number their workers, and stay
- * connected to it so that the first failure ends them all.
+ * Coordinates the launchers of a distspawn run job, one on each node. All connect over TCP to node
+ * 0, the coordinator, which assigns ranks, ports and a secret. The connections stay open, so that
+ * the first failure on any node ends the job on all of them.
  */
 #pragma once
 
@@ -21,12 +22,12 @@ struct outcome {
     char text[ERROR_MAX];
 };
 
-/* From the current error, which is negative rc. */
+/* A failure with the current error message. rc is its negative errno. */
 struct outcome outcome_of_error(int rc);
 
-/* What each node is told when all have met. */
+/* What the coordinator sends to each node once all have joined. */
 struct assignment {
-    struct outcome refusal;
+    struct outcome refusal; /* why the job cannot start, if its exit_code is not 0 */
     int32_t node_rank, first_rank, size;
     int ports[PORT_COUNT];
     char master[HOST_MAX]; /* empty unless iface= chose it */
@@ -37,9 +38,9 @@ struct coordinator {
     struct assignment assignment;
     char neighbour[HOST_MAX]; /* another node's address */
     bool is_host, has_reported;
-    int link_count;       /* the host has one for each node, and others one in all */
-    struct pollfd *links; /* with room for the caller's own descriptor before the first */
-    int running;          /* nodes that the host has yet to hear from, itself included */
+    int link_count;       /* one per node on node 0, and just one elsewhere */
+    struct pollfd *links; /* links[-1] is spare, for the caller to poll its own descriptor */
+    int running;          /* on node 0: nodes yet to report, itself included */
     struct port_locks locks;
 };
 
@@ -47,17 +48,17 @@ struct join_request {
     const struct node_info *node_info;
     const struct arguments *arguments;
     int workers;         /* negative if this node cannot start; the current error says why */
-    const char *address; /* under iface= */
+    const char *address; /* this node's, if iface= chose one */
 };
 
-/* Leave afterwards, whatever the result. */
-int coordinator_join(struct coordinator *coordinator, const struct join_request *join_request);
+/* Call coordinator_leave afterwards, even if this fails. */
+int coordinator_join(struct coordinator *coordinator, const struct join_request *request);
 void coordinator_leave(struct coordinator *coordinator);
 
 /* Reports this node's first failure, or that all its workers have succeeded. */
 void coordinator_report(struct coordinator *coordinator, const struct outcome *outcome);
 
-/* After poll has set the links' revents. Fills in the outcome if another node has failed. */
+/* Call after poll has set the links' revents. Fills in the outcome if another node failed. */
 void coordinator_listen(struct coordinator *coordinator, struct outcome *outcome);
 
 /* Whether every node has succeeded. */

@@ -1,3 +1,4 @@
+/* Describes a rank's exit in the same words for the plugin and for distspawn run. */
 #pragma once
 
 #include <sys/wait.h>

@@ -1,4 +1,7 @@
-/* The ends of a Slurm host list, such as "gpu[07-09,12],x", for code that cannot link Slurm. */
+/*
+ * Finds the first and last name in a Slurm host list, such as "gpu[07-09,12],x", for code that
+ * cannot link to Slurm.
+ */
 #pragma once
 
 #include <stdbool.h>

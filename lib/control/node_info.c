@@ -21,7 +21,7 @@ static int number(const struct env *env, const char *name)
     return value;
 }
 
-static bool take_from_plugin(struct node_info *node_info, const struct env *env, const char *step)
+static bool take_from_plugin(struct node_info *info, const struct env *env, const char *step)
 {
     const char *launcher = env->get(env, "DISTSPAWN_LAUNCHER"),
                *host = env->get(env, "MASTER_ADDR");
@@ -29,10 +29,10 @@ static bool take_from_plugin(struct node_info *node_info, const struct env *env,
     if (!launcher || !text_starts_with(launcher, "srun:") || !host ||
         strcmp(launcher + strlen("srun:"), step) != 0)
         return false;
-    text_copy(node_info->host, sizeof node_info->host, host);
-    node_info->is_host = number(env, "RANK") == 0;
-    node_info->master_port = number(env, "MASTER_PORT");
-    node_info->ports[node_info->port_count++] = number(env, "DISTSPAWN_PORT");
+    text_copy(info->master_host, sizeof info->master_host, host);
+    info->is_host = number(env, "RANK") == 0;
+    info->master_port = number(env, "MASTER_PORT");
+    info->ports[info->port_count++] = number(env, "DISTSPAWN_PORT");
     return true;
 }
 
@@ -46,27 +46,32 @@ static bool is_srun_on(const char *node, const struct env *env)
            strcmp(first, node) == 0;
 }
 
-/* Where nodes do not know each other's names, the one address that Slurm gives away is srun's. */
-static int replace_unknown_name(struct node_info *node_info, const char *list,
-                                const struct env *env)
+/*
+ * If the nodes cannot resolve each other's names, falls back on srun's address, the only one that
+ * Slurm puts in the environment. That works only if srun runs on node 0.
+ */
+static int replace_unknown_name(struct node_info *info, const char *list, const struct env *env)
 {
     const char *srun = env->get(env, "SLURM_LAUNCH_NODE_IPADDR");
     char last[HOST_MAX];
 
-    /* The host may know its own name when the others do not, and would wait for them in vain. */
-    if (network_knows_name(node_info->host) &&
-        (!node_info->is_host || !hostlist_last(last, list) || network_knows_name(last)))
+    /*
+     * Node 0 may resolve its own name when the others cannot, and would then wait for them in vain.
+     * So it also tries another node's name.
+     */
+    if (network_knows_name(info->master_host) &&
+        (!info->is_host || !hostlist_last(last, list) || network_knows_name(last)))
         return 0;
-    if (node_info->node_count > 1 && !(srun && is_srun_on(node_info->host, env)))
+    if (info->node_count > 1 && !(srun && is_srun_on(info->master_host, env)))
         return error_set(ENXIO,
                          "the nodes' names do not resolve; start the job with sbatch, or give "
                          "%s's address with -o addr=",
-                         node_info->host);
-    text_copy(node_info->host, sizeof node_info->host, node_info->node_count > 1 ? srun : LOOPBACK);
+                         info->master_host);
+    text_copy(info->master_host, sizeof info->master_host, info->node_count > 1 ? srun : LOOPBACK);
     return 0;
 }
 
-static int take_from_slurm(struct node_info *node_info, const struct arguments *arguments,
+static int take_from_slurm(struct node_info *info, const struct arguments *arguments,
                            const struct env *env)
 {
     const char *list = env->get(env, "SLURM_STEP_NODELIST"),
@@ -74,35 +79,32 @@ static int take_from_slurm(struct node_info *node_info, const struct arguments *
     int job = number(env, "SLURM_JOB_ID"), step_id = number(env, "SLURM_STEP_ID");
     char step[32];
 
-    node_info->from_slurm = true;
-    node_info->node_count = number(env, "SLURM_STEP_NUM_NODES");
-    node_info->node_rank = number(env, "SLURM_NODEID");
-    node_info->seed = ports_seed(job, step_id);
-    if (number(env, "SLURM_STEP_NUM_TASKS") != node_info->node_count)
+    info->from_slurm = true;
+    info->node_count = number(env, "SLURM_STEP_NUM_NODES");
+    info->node_rank = number(env, "SLURM_NODEID");
+    info->seed = ports_seed(job, step_id);
+    if (number(env, "SLURM_STEP_NUM_TASKS") != info->node_count)
         return error_set(EINVAL, "srun has started several launchers on a node; use srun "
                                  "--ntasks-per-node=1, or --nnodes 1 for separate jobs");
     text_format(step, sizeof step, "%d.%d", job, step_id);
-    if (take_from_plugin(node_info, env, step))
+    if (take_from_plugin(info, env, step))
         return 0;
-    if (!list || !node || !hostlist_first(node_info->host, list) ||
-        node_info->node_count > NODES_MAX)
+    if (!list || !node || !hostlist_first(info->master_host, list) || info->node_count > NODES_MAX)
         return error_set(EINVAL, "Slurm's list of nodes is missing or garbled; give --nnodes, "
                                  "--node-rank and --master");
-    node_info->is_host = strcmp(node_info->host, node) == 0;
-    for (; node_info->port_count < JOIN_PORTS_MAX; node_info->port_count++)
-        node_info->ports[node_info->port_count] =
-            ports_agree(&arguments->words.ports, node_info->seed, node_info->port_count);
-    /* No secret, but it keeps other steps out. */
-    if (!*node_info->secret)
-        text_format(node_info->secret, sizeof node_info->secret, "%s:%d", step,
-                    number(env, "SLURM_JOB_UID"));
+    info->is_host = strcmp(info->master_host, node) == 0;
+    for (; info->port_count < JOIN_PORTS_MAX; info->port_count++)
+        info->ports[info->port_count] =
+            ports_agree(&arguments->words.ports, info->seed, info->port_count);
+    /* This is easy to guess, but it keeps other steps from joining by accident. */
+    if (!*info->secret)
+        text_format(info->secret, sizeof info->secret, "%s:%d", step, number(env, "SLURM_JOB_UID"));
     if (arguments->master.port || *arguments->words.addr)
         return 0;
-    return replace_unknown_name(node_info, list, env);
+    return replace_unknown_name(info, list, env);
 }
 
-int node_info_find(struct node_info *node_info, const struct arguments *arguments,
-                   const struct env *env)
+int node_info_find(struct node_info *info, const struct arguments *arguments, const struct env *env)
 {
     const char *secret = env->get(env, "DISTSPAWN_SECRET"),
                *outer = env->get(env, "DISTSPAWN_LAUNCHER");
@@ -110,23 +112,23 @@ int node_info_find(struct node_info *node_info, const struct arguments *argument
     struct handshake handshake;
     int rc = handshake_init(&handshake, "", secret);
 
-    *node_info =
-        (struct node_info){.node_count = 1, .is_host = true, .host = LOOPBACK, .seed = getpid()};
-    text_copy(node_info->secret, sizeof node_info->secret, handshake.secret);
+    *info = (struct node_info){
+        .node_count = 1, .is_host = true, .master_host = LOOPBACK, .seed = getpid()};
+    text_copy(info->secret, sizeof info->secret, handshake.secret);
     if (arguments->node_count > 1) {
-        node_info->node_count = arguments->node_count;
-        node_info->node_rank = arguments->node_rank;
-        node_info->is_host = node_info->node_rank == 0;
+        info->node_count = arguments->node_count;
+        info->node_rank = arguments->node_rank;
+        info->is_host = info->node_rank == 0;
     } else if (rc == 0 && arguments->node_count == 0 && !is_worker && slurm_is_task(env)) {
-        rc = take_from_slurm(node_info, arguments, env);
+        rc = take_from_slurm(info, arguments, env);
     }
     if (arguments->master.port) {
-        text_copy(node_info->host, sizeof node_info->host, arguments->master.host);
-        node_info->master_port = arguments->master.port;
-        node_info->port_count = 1;
-        node_info->ports[0] = arguments->master.port + 1;
+        text_copy(info->master_host, sizeof info->master_host, arguments->master.host);
+        info->master_port = arguments->master.port;
+        info->port_count = 1;
+        info->ports[0] = arguments->master.port + 1;
     } else if (*arguments->words.addr) {
-        text_copy(node_info->host, sizeof node_info->host, arguments->words.addr);
+        text_copy(info->master_host, sizeof info->master_host, arguments->words.addr);
     }
     return rc;
 }

@@ -1,4 +1,7 @@
-/* Where a launcher stands among the others, from its options, the plugin or Slurm. */
+/*
+ * Works out this launcher's node rank, the number of nodes, and how to reach node 0, which
+ * coordinates the job. It uses the command's options, the plugin's variables or Slurm's.
+ */
 #pragma once
 
 #include "base/env.h"
@@ -10,14 +13,14 @@
 struct node_info {
     int node_rank, node_count;
     bool from_slurm;
-    bool is_host; /* of the meeting; it becomes node 0 */
-    char host[HOST_MAX];
-    int master_port; /* 0 to choose one */
-    /* The host listens on the first that is free, and the others try them all. */
+    bool is_host;               /* this node is the coordinator, and becomes node 0 */
+    char master_host[HOST_MAX]; /* node 0 */
+    int master_port;            /* 0 to choose one */
+    /* Node 0 listens on the first of these that is free, and the other nodes try them all. */
     int port_count, ports[JOIN_PORTS_MAX];
     char secret[SECRET_MAX];
     unsigned seed; /* for choosing ports */
 };
 
-int node_info_find(struct node_info *node_info, const struct arguments *arguments,
+int node_info_find(struct node_info *info, const struct arguments *arguments,
                    const struct env *env);

@@ -15,7 +15,7 @@
 #include "control/descendants.h"
 #include "control/exit_status.h"
 
-#define ORPHANED SIGRTMIN
+#define SIGNAL_PARENT_DIED SIGRTMIN
 /* From TERM to KILL. After a signal from outside, a worker may be writing its last checkpoint. */
 #define GRACE_SECONDS 5
 #define SIGNALLED_GRACE_SECONDS 30
@@ -27,7 +27,7 @@ struct worker {
 };
 
 struct supervisor {
-    struct worker_group *worker_group;
+    struct worker_group *group;
     const sigset_t *worker_mask;
     struct worker *workers;
     int running;
@@ -46,7 +46,7 @@ void supervisor_signals(sigset_t *signals)
         sigaddset(signals, forwarded[i]);
 }
 
-static void die_with(pid_t parent, int signal)
+static void signal_on_parent_death(pid_t parent, int signal)
 {
     prctl(PR_SET_PDEATHSIG, signal);
     if (getppid() != parent)
@@ -63,28 +63,28 @@ static int exit_code_of(int rc)
     return rc < 0 ? 1 : MIN(rc, 255);
 }
 
-static _Noreturn void be_worker(struct supervisor *supervisor, int id)
+static _Noreturn void run_worker(struct supervisor *supervisor, int id)
 {
-    struct worker_group *worker_group = supervisor->worker_group;
-    int rc = worker_group_become_worker(worker_group, id, &process_env);
+    struct worker_group *group = supervisor->group;
+    int rc = worker_group_become_worker(group, id, &process_env);
 
     close(supervisor->signals);
-    coordinator_leave(
-        &worker_group->coordinator); /* or the other nodes would not notice the keeper's death */
+    /* Close the inherited links, or other nodes would not notice the supervisor's death. */
+    coordinator_leave(&group->coordinator);
     sigprocmask(SIG_SETMASK, supervisor->worker_mask, NULL);
     if (rc == 0)
-        rc = worker_group->work(worker_group);
+        rc = group->work(group);
     if (rc < 0)
         text_copy(supervisor->workers[id].failure, ERROR_MAX, error_text());
     fflush(NULL);
     _exit(exit_code_of(rc));
 }
 
-static void conclude(struct supervisor *supervisor, struct outcome outcome)
+static void set_outcome(struct supervisor *supervisor, struct outcome outcome)
 {
     if (supervisor->outcome.exit_code == 0) {
         supervisor->outcome = outcome;
-        coordinator_report(&supervisor->worker_group->coordinator, &outcome);
+        coordinator_report(&supervisor->group->coordinator, &outcome);
     }
 }
 
@@ -92,17 +92,16 @@ static void start_workers(struct supervisor *supervisor)
 {
     pid_t self = getpid();
 
-    for (int id = 0; id < supervisor->worker_group->local.task_count; id++) {
+    for (int id = 0; id < supervisor->group->local.task_count; id++) {
         pid_t pid = fork();
 
         if (pid == 0) {
-            die_with(self, SIGKILL);
-            be_worker(supervisor, id);
+            signal_on_parent_death(self, SIGKILL);
+            run_worker(supervisor, id);
         }
         if (pid < 0) {
-            conclude(supervisor,
-                     outcome_of_error(error_errno("cannot start a worker on %s",
-                                                  supervisor->worker_group->local.node)));
+            set_outcome(supervisor, outcome_of_error(error_errno("cannot start a worker on %s",
+                                                                 supervisor->group->local.node)));
             return;
         }
         supervisor->workers[id].pid = pid;
@@ -111,21 +110,21 @@ static void start_workers(struct supervisor *supervisor)
     }
 }
 
-static void note_exit(struct supervisor *supervisor, int id, int status)
+static void record_exit(struct supervisor *supervisor, int id, int status)
 {
-    const struct worker_group *worker_group = supervisor->worker_group;
+    const struct worker_group *group = supervisor->group;
     struct outcome outcome = {.error = ECHILD,
-                              .rank = worker_group->coordinator.assignment.first_rank + id};
+                              .rank = group->coordinator.assignment.first_rank + id};
     const char *failure = supervisor->workers[id].failure;
 
     supervisor->workers[id].pid = 0;
     supervisor->running--;
-    outcome.exit_code = exit_describe(outcome.text, outcome.rank, worker_group->local.node, status);
+    outcome.exit_code = exit_describe(outcome.text, outcome.rank, group->local.node, status);
     if (*failure)
         text_format(outcome.text, ERROR_MAX, "rank %d on %s: %.400s", outcome.rank,
-                    worker_group->local.node, failure);
+                    group->local.node, failure);
     if (status != 0 || supervisor->running == 0)
-        conclude(supervisor, outcome);
+        set_outcome(supervisor, outcome);
 }
 
 static void reap(struct supervisor *supervisor)
@@ -133,13 +132,13 @@ static void reap(struct supervisor *supervisor)
     pid_t pid;
 
     for (int status; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-        for (int id = 0; id < supervisor->worker_group->local.task_count; id++)
+        for (int id = 0; id < supervisor->group->local.task_count; id++)
             if (supervisor->workers[id].pid == pid)
-                note_exit(supervisor, id, status);
+                record_exit(supervisor, id, status);
     supervisor->has_children = pid == 0;
 }
 
-static void take_signal(struct supervisor *supervisor)
+static void handle_signal(struct supervisor *supervisor)
 {
     struct signalfd_siginfo info;
 
@@ -151,34 +150,33 @@ static void take_signal(struct supervisor *supervisor)
         reap(supervisor);
         return;
     }
-    if (signal == ORPHANED) {
+    if (signal == SIGNAL_PARENT_DIED) {
         descendants_kill();
         _exit(1);
     }
     supervisor->grace = SIGNALLED_GRACE_SECONDS;
     /* A terminal's Ctrl-C has reached the whole process group already. */
-    for (int id = 0; info.ssi_code != SI_KERNEL && id < supervisor->worker_group->local.task_count;
-         id++)
+    for (int id = 0; info.ssi_code != SI_KERNEL && id < supervisor->group->local.task_count; id++)
         if (supervisor->workers[id].pid > 0)
             kill(supervisor->workers[id].pid, signal);
-    /* With no worker left to decide, it means us, who are only waiting for the other nodes. */
+    /* With no worker left to handle the signal, it interrupts our wait for the other nodes. */
     if (supervisor->running == 0 && (signal == SIGINT || signal == SIGTERM))
-        conclude(supervisor,
-                 outcome_of_error(error_set(EINTR, "interrupted by signal %d", signal)));
+        set_outcome(supervisor,
+                    outcome_of_error(error_set(EINTR, "interrupted by signal %d", signal)));
 }
 
 static bool should_end_workers(const struct supervisor *supervisor)
 {
     bool failed = supervisor->outcome.exit_code != 0;
     bool keeps_going =
-        supervisor->worker_group->arguments->words.keep_going && supervisor->outcome.rank >= 0;
+        supervisor->group->arguments->words.keep_going && supervisor->outcome.rank >= 0;
 
     return supervisor->running == 0 || (failed && !keeps_going);
 }
 
 static void supervise_workers(struct supervisor *supervisor)
 {
-    struct coordinator *coordinator = &supervisor->worker_group->coordinator;
+    struct coordinator *coordinator = &supervisor->group->coordinator;
     struct pollfd *fds = coordinator->links - 1;
 
     fds[0] = (struct pollfd){supervisor->signals, POLLIN, 0};
@@ -195,9 +193,9 @@ static void supervise_workers(struct supervisor *supervisor)
         int timeout = is_ending ? clock_ms_until(supervisor->kill_time) : -1;
         if (poll(fds, coordinator->link_count + 1, timeout) < 0)
             continue;
-        /* The links first: another node's failure is the likely cause of our workers'. */
+        /* Read the links first: if another node failed, that is probably why our workers did. */
         coordinator_listen(coordinator, &supervisor->outcome);
-        take_signal(supervisor);
+        handle_signal(supervisor);
         if (is_ending && clock_now() >= supervisor->kill_time) {
             descendants_kill();
             supervisor->has_children = false;
@@ -205,27 +203,27 @@ static void supervise_workers(struct supervisor *supervisor)
     }
 }
 
-static struct outcome keep(struct worker_group *worker_group, const sigset_t *worker_mask,
-                           pid_t parent)
+static struct outcome run_supervisor(struct worker_group *group, const sigset_t *worker_mask,
+                                     pid_t parent)
 {
-    struct supervisor supervisor = {worker_group, worker_mask, .grace = GRACE_SECONDS};
+    struct supervisor supervisor = {group, worker_mask, .grace = GRACE_SECONDS};
     sigset_t signals;
 
-    die_with(parent, SIGKILL);
+    signal_on_parent_death(parent, SIGKILL);
     sigprocmask(SIG_SETMASK, worker_mask, NULL);
     signal(SIGCHLD, SIG_DFL);
 
-    int rc = worker_group_join(worker_group);
+    int rc = worker_group_join(group);
     if (rc < 0)
         return outcome_of_error(rc);
 
     supervisor_signals(&signals);
     sigaddset(&signals, SIGCHLD);
-    sigaddset(&signals, ORPHANED);
+    sigaddset(&signals, SIGNAL_PARENT_DIED);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    die_with(parent, ORPHANED);
+    signal_on_parent_death(parent, SIGNAL_PARENT_DIED);
     supervisor.signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-    supervisor.workers = mmap(NULL, worker_group->local.task_count * sizeof *supervisor.workers,
+    supervisor.workers = mmap(NULL, group->local.task_count * sizeof *supervisor.workers,
                               PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (supervisor.signals < 0 || supervisor.workers == MAP_FAILED ||
         prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
@@ -235,19 +233,22 @@ static struct outcome keep(struct worker_group *worker_group, const sigset_t *wo
     return supervisor.outcome;
 }
 
-pid_t supervisor_start(struct worker_group *worker_group, const sigset_t *worker_mask, int *pipe)
+pid_t supervisor_start(struct worker_group *group, const sigset_t *worker_mask, int *pipe)
 {
     pid_t parent = getpid();
     int ends[2];
 
-    /* It is read after the keeper has exited, when its workers may still hold the other end. */
+    /*
+     * Non-blocking, as it is read after the supervisor has exited, when workers may still hold the
+     * write end.
+     */
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
         return error_errno("cannot make a pipe");
-    fflush(NULL); /* or each worker would write it out again */
+    fflush(NULL); /* or each worker would write the buffered output again */
 
     pid_t pid = fork();
     if (pid == 0) {
-        struct outcome outcome = keep(worker_group, worker_mask, parent);
+        struct outcome outcome = run_supervisor(group, worker_mask, parent);
 
         _exit(write(ends[1], &outcome, sizeof outcome) != sizeof outcome);
     }
@@ -260,12 +261,12 @@ pid_t supervisor_start(struct worker_group *worker_group, const sigset_t *worker
     return pid;
 }
 
-struct outcome supervisor_join(pid_t supervisor, int pipe)
+struct outcome supervisor_join(pid_t pid, int pipe)
 {
     struct outcome outcome;
     int status = 0;
 
-    while (waitpid(supervisor, &status, 0) < 0 && errno == EINTR)
+    while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
         continue;
     if (read(pipe, &outcome, sizeof outcome) != sizeof outcome) {
         outcome = outcome_of_error(

@@ -1,7 +1,7 @@
 /*
- * The keeper meets the other nodes, and starts and minds the workers, in a process of its own. That
- * way the caller's signals and children are untouched, and if the caller is killed, someone is left
- * to end the workers.
+ * The supervisor is a child process that joins the other nodes, then starts this node's workers and
+ * waits for them. Because it is a separate process, the caller's signal handlers and children are
+ * untouched, and it can still end the workers if the caller is killed.
  */
 #pragma once
 
@@ -9,9 +9,9 @@
 
 #include "control/worker_group.h"
 
-/* Returns the keeper's id and a pipe that will hold its outcome. */
-pid_t supervisor_start(struct worker_group *worker_group, const sigset_t *worker_mask, int *pipe);
-struct outcome supervisor_join(pid_t supervisor, int pipe);
+/* Returns the supervisor's pid, and a pipe from which supervisor_join reads the outcome. */
+pid_t supervisor_start(struct worker_group *group, const sigset_t *worker_mask, int *pipe);
+struct outcome supervisor_join(pid_t pid, int pipe);
 
-/* Those that the keeper passes on to the workers. */
+/* The signals that the supervisor forwards to the workers. */
 void supervisor_signals(sigset_t *signals);

@@ -1,4 +1,8 @@
-/* The workers of one node: their plan, their place in the job, and what each is to do. */
+/*
+ * The workers that distspawn run or distspawn_spawn starts on one node. The group first plans their
+ * CPUs and GPUs, then joins the other nodes to get their ranks. Each forked worker then applies its
+ * part of the plan.
+ */
 #pragma once
 
 #include "control/coordinator.h"
@@ -7,12 +11,12 @@
 
 struct worker_group {
     const struct arguments *arguments;
-    /* Runs in a worker that is bound and has its variables. Gives an exit code, or fails. */
-    int (*work)(const struct worker_group *worker_group);
+    /* Runs in each worker, after binding and export. Returns an exit code or a negative errno. */
+    int (*work)(const struct worker_group *group);
     void *context;
-    bool may_print; /* the command does; the library does not */
+    bool may_print; /* true for the command, false for the library */
 
-    /* Filled in by crew_plan and crew_meet. */
+    /* Filled in by worker_group_plan and worker_group_join. */
     struct node_info node_info;
     struct local_plan local;
     struct network network;
@@ -20,11 +24,13 @@ struct worker_group {
     int plan_result;
 };
 
-/* A node that cannot start must still tell the others, so that failure comes from crew_meet. */
-int worker_group_plan(struct worker_group *worker_group);
-int worker_group_join(struct worker_group *worker_group);
-void worker_group_clear(struct worker_group *worker_group);
+/*
+ * In a job of several nodes, a planning error is returned later, by worker_group_join, because the
+ * other nodes must be told of it.
+ */
+int worker_group_plan(struct worker_group *group);
+int worker_group_join(struct worker_group *group);
+void worker_group_clear(struct worker_group *group);
 
 /* Binds the calling process and exports its variables. */
-int worker_group_become_worker(const struct worker_group *worker_group, int id,
-                               const struct env *env);
+int worker_group_become_worker(const struct worker_group *group, int id, const struct env *env);

@@ -1,6 +1,10 @@
 /*
- * The channel from the nodes to srun: one connection carries one note and its answer. Sites may
- * firewall it, so an ordinary launch does not use it, and every other use has a way without.
+ * The TCP channel from the nodes to srun. One connection carries one message and its answer. The
+ * sender is a task or a child of slurmstepd (remote context), always as the user.
+ *
+ * Sites may firewall the channel, so an ordinary launch does not use it, and warnings and failures
+ * have a fallback. A step depends on it only if the nodes must ask srun for the master, as in
+ * a heterogeneous step or under iface=.
  */
 #pragma once
 
@@ -13,7 +17,7 @@
 #define CHANNEL_PROTOCOL "distspawn srun 1"
 
 enum message_kind {
-    MESSAGE_ASK_MASTER, /* the answer is empty until rank 0 has asked, and so named its node */
+    MESSAGE_ASK_MASTER, /* the answer is empty until rank 0 has asked, naming its node */
     MESSAGE_EXIT,       /* a rank failed */
     MESSAGE_REFUSAL,    /* a rank cannot be started */
     /* srun shows the first warning of each kind. */
@@ -33,13 +37,13 @@ struct channel_message {
 };
 
 struct channel {
-    struct sockaddr_storage address; /* of no family if srun is not listening */
+    struct sockaddr_storage address; /* AF_UNSPEC if srun is not listening */
     struct handshake handshake;
 };
 
-/* Slurm tells srun's address only from task_init on. */
+/* Reads srun's address from the environment, where Slurm puts it only from task_init on. */
 void channel_find(struct channel *channel, const struct env *env);
 
-/* Sets no message. The answer may be NULL. */
+/* Sets no error message. The answer may be NULL. */
 int channel_send(const struct channel *channel, const struct channel_message *message,
                  char answer[MASTER_TEXT_MAX]);

@@ -1,6 +1,12 @@
 /*
- * Memory that a node's tasks share between fork and exec. Each writes down what Slurm gave it,
- * the first task plans for all, and each reads its placement back.
+ * Memory that a node's tasks share between fork and exec (remote context). slurmstepd maps it
+ * before it forks them, and the tasks use it as the user:
+ *
+ *   1. Each task records the CPUs and GPUs that Slurm gave it, and calls shared_plan_arrive.
+ *   2. The first task waits for all to arrive, plans for the node, and publishes the plan.
+ *   3. Each task waits for the plan, and reads its own placement.
+ *
+ * If a task exits before the plan is published, slurmstepd, as root, abandons it.
  */
 #pragma once
 
@@ -10,10 +16,10 @@
 #include "launch/plan.h"
 #include "net/network.h"
 
-/* The part in shared memory. slurmstepd reads only the state. */
+/* The start of the shared memory. The user can write to it, and slurmstepd reads only the state. */
 struct shared_header {
     atomic_uint state, arrivals;
-    atomic_uint shown; /* a bit for each kind of note that a task had to print itself */
+    atomic_uint shown; /* a bit for each kind of message that a task had to print itself */
     struct master master;
     struct network network;
 };
@@ -25,15 +31,15 @@ struct shared_plan {
     struct placement *placements;
 };
 
-int shared_plan_create(struct shared_plan *shared_plan, int task_count);
-void shared_plan_destroy(struct shared_plan *shared_plan);
+int shared_plan_create(struct shared_plan *shared, int task_count);
+void shared_plan_destroy(struct shared_plan *shared);
 
-void shared_plan_arrive(struct shared_plan *shared_plan);
-int shared_plan_await_arrivals(struct shared_plan *shared_plan);
+void shared_plan_arrive(struct shared_plan *shared);
+int shared_plan_await_arrivals(struct shared_plan *shared);
 
-void shared_plan_publish(struct shared_plan *shared_plan);
-/* False if the board was abandoned instead. */
-bool shared_plan_await_plan(struct shared_plan *shared_plan);
+void shared_plan_publish(struct shared_plan *shared);
+/* False if the plan was abandoned instead of published. */
+bool shared_plan_await_plan(struct shared_plan *shared);
 
 /* Ends every wait. Does nothing, and returns false, once the plan is published. */
-bool shared_plan_abandon(struct shared_plan *shared_plan);
+bool shared_plan_abandon(struct shared_plan *shared);

@@ -12,7 +12,7 @@
 /* Exported by every release, but missing from the installed headers. */
 uint16_t *slurm_get_srun_port_range(void);
 void slurm_xfree(void **memory);
-/* Slurm's own, which a later release may drop. */
+/* Internal to Slurm. It is weak because a later release may drop it. */
 char *slurm_conf_get_address(const char *node) __attribute__((weak));
 
 bool step_identify(struct step_id *id, spank_t spank)
@@ -108,7 +108,7 @@ static void signal_component(uint32_t job, uint32_t step, int signal)
 #endif
 }
 
-/* The answer for an array's first task lists its siblings too. */
+/* For a job array's first task, slurmctld returns the other tasks too. */
 static const slurm_job_info_t *find_job(const job_info_msg_t *info, uint32_t job)
 {
     for (uint32_t i = 0; info && i < info->record_count; i++)
@@ -123,7 +123,7 @@ bool slurmctld_signal_step(struct step_id id, int signal)
     const slurm_job_info_t *job = find_job(info, id.job);
     bool running = !job || (job->job_state & JOB_STATE_BASE) == JOB_RUNNING;
 
-    /* A heterogeneous job is several, which count their steps together. */
+    /* Each component of a heterogeneous job has its own job id, but they share step ids. */
     job_info_msg_t *components =
         running && job && job->het_job_id ? load_job(job->het_job_id) : NULL;
     for (uint32_t i = 0; components && i < components->record_count; i++)

@@ -1,4 +1,8 @@
-/* Requests to slurmctld, and all that differs between Slurm's releases. */
+/*
+ * Requests to slurmctld, through libslurm, and all code that differs between Slurm's releases. srun
+ * calls these as the user (local context). slurmstepd (remote context) calls only step_identify
+ * and, as root, slurmctld_signal_step.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -18,7 +22,7 @@ struct step_id {
 /* False for the batch, extern and interactive steps, which have no ranks. */
 bool step_identify(struct step_id *id, spank_t spank);
 
-/* The node that holds rank 0, and another of the step's or "". One request. */
+/* Names the node that holds rank 0, and any other node of the step or "". One request. */
 bool slurmctld_find_nodes(struct step_id id, char first[HOST_MAX], char other[HOST_MAX]);
 
 /* The node's NodeAddr, or failing that its name. One request. */

@@ -1,6 +1,7 @@
 /*
- * What srun leaves in the environment for the nodes. The names start with SLURM because no others
- * survive --export=NONE. Tasks do not inherit them.
+ * The environment variables in which srun (local context) passes settings to slurmstepd and the
+ * tasks (remote context). The user controls their values. The names start with SLURM because no
+ * others survive --export=NONE. Those that srun sets are removed before a task's exec.
  */
 #pragma once
 
@@ -9,7 +10,7 @@
 #include "base/env.h"
 
 #define SRUN_VAR_WORDS "SLURM_DISTSPAWN_WORDS"                 /* all the user's words */
-#define SRUN_VAR_SECRET "SLURM_DISTSPAWN_SECRET"               /* the step's */
+#define SRUN_VAR_SECRET "SLURM_DISTSPAWN_SECRET"               /* the step's secret */
 #define SRUN_VAR_CHANNEL "SLURM_DISTSPAWN_CHANNEL"             /* the port on which srun listens */
 #define SRUN_VAR_MASTER "SLURM_DISTSPAWN_MASTER"               /* see master.h */
 #define SRUN_VAR_CPU_BIND "SLURM_DISTSPAWN_CPU_BIND"           /* "chosen" or "inherited" */

@@ -87,7 +87,7 @@ int run_main(int argc, char **argv)
      * node still reports any other error itself.
      */
     if (outcome.exit_code != 0 &&
-        (group.node_info.is_host || !group.node_info.from_slurm || outcome.error != ECHILD))
+        (group.node_info.is_coordinator || !group.node_info.from_slurm || outcome.error != ECHILD))
         fprintf(stderr, "distspawn: %s\n", outcome.text);
     worker_group_clear(&group);
     return outcome.exit_code;

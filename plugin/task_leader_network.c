@@ -91,7 +91,7 @@ int leader_prepare_network(const struct task *task)
         const char *hosts[] = {header->master.host, header->master.neighbour,
                                task_variable(task, "SLURM_LAUNCH_NODE_IPADDR")};
 
-        network_repair(&header->network, hosts, LENGTH(hosts));
+        network_choose_gloo_iface(&header->network, hosts, LENGTH(hosts));
     }
     return rc;
 }

@@ -96,7 +96,7 @@ int distspawn_private_share(distspawn_t *ds, enum distspawn_scope scope, void *b
      * A PMIx fence would only wait for a dead or late rank, so a barrier finds such a rank first.
      */
     rc = comm_barrier(&ds->comm, &call);
-    return end(ds, rc < 0 ? rc : pmix_share(&ds->rank_info, buffer, bytes));
+    return end(ds, rc < 0 ? rc : pmix_broadcast(&ds->rank_info, buffer, bytes));
 }
 
 int distspawn_allgather(distspawn_t *ds, enum distspawn_scope scope, const void *mine, void *all,

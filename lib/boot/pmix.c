@@ -282,7 +282,7 @@ static int get_rank_zero_bytes(const struct session *session, void *bytes, size_
     return whole ? 0 : error_set(ECONNRESET, "rank 0 died before the PMIx exchange");
 }
 
-int pmix_share(const struct rank_info *info, void *bytes, size_t size)
+int pmix_broadcast(const struct rank_info *info, void *bytes, size_t size)
 {
     struct session session;
     int rc = session_open(&session, info);

@@ -18,7 +18,7 @@ int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_ma
     return refuse();
 }
 
-int pmix_share(const struct rank_info *info, void *bytes, size_t size)
+int pmix_broadcast(const struct rank_info *info, void *bytes, size_t size)
 {
     (void)info, (void)bytes, (void)size;
     return refuse();

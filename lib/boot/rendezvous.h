@@ -22,7 +22,7 @@ int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_ma
                   void *context);
 
 /* Broadcasts rank 0's bytes to every rank. */
-int pmix_share(const struct rank_info *info, void *bytes, size_t size);
+int pmix_broadcast(const struct rank_info *info, void *bytes, size_t size);
 
 /* For RENDEZVOUS_TCP, and for RENDEZVOUS_FILE, where a file says where rank 0 listens. */
 int tcp_exchange(struct peer_table *table, const struct rank_info *info, peer_info_maker *make,

@@ -20,7 +20,7 @@
 #define MISSING_SHOWN 8
 
 /* What rank 0 knows about one rank. */
-struct guest {
+struct client {
     bool present;
     struct hello hello;
     char *address;
@@ -30,7 +30,7 @@ struct guest {
 struct server {
     int size, present;
     double timeout, deadline;
-    struct guest *guests;
+    struct client *clients;
     struct pollfd *fds; /* indexed by rank; element 0 is the listener */
     struct listener *listener;
     char *body;
@@ -55,14 +55,14 @@ static int check_hello(const struct server *server, const struct hello *hello)
     if (hello->size != server->size || hello->rank < 0 || hello->rank >= server->size)
         return error_set(EINVAL, "rank %d on %s has a WORLD_SIZE of %d, but rank 0 has %d",
                          hello->rank, hello->head.name, hello->size, server->size);
-    if (server->guests[hello->rank].present)
+    if (server->clients[hello->rank].present)
         return error_set(EINVAL, "two processes, on %s and on %s, both have RANK %d",
-                         server->guests[hello->rank].hello.head.name, hello->head.name,
+                         server->clients[hello->rank].hello.head.name, hello->head.name,
                          hello->rank);
     return 0;
 }
 
-static int admit(struct server *server, int fd, struct hello *hello)
+static int add_client(struct server *server, int fd, struct hello *hello)
 {
     double deadline = MIN(server->deadline, clock_now() + TRANSFER_SECONDS);
     size_t size = (uint32_t)hello->head.address_size;
@@ -74,7 +74,7 @@ static int admit(struct server *server, int fd, struct hello *hello)
     /* A rank whose connection fails here has not joined, and may try again. */
     if (address && socket_receive(fd, address, size, deadline) == 0 &&
         socket_send(fd, "", 1, deadline) == 0 && (rc = check_hello(server, hello)) == 0) {
-        server->guests[hello->rank] = (struct guest){.present = true, *hello, address};
+        server->clients[hello->rank] = (struct client){.present = true, *hello, address};
         server->fds[hello->rank] = (struct pollfd){fd, POLLIN, 0};
         server->present++;
         server->deadline = MIN(server->deadline, clock_now() + hello->timeout_ms / 1000.0);
@@ -93,7 +93,7 @@ static int report_missing(const struct server *server)
     char list[128] = "";
 
     for (int rank = 0, shown = 0; rank < server->size && shown < MISSING_SHOWN; rank++)
-        if (!server->guests[rank].present)
+        if (!server->clients[rank].present)
             text_append(list, sizeof list, "%srank %d", shown++ ? ", " : "", rank);
     if (missing > MISSING_SHOWN)
         text_append(list, sizeof list, " and %d more", missing - MISSING_SHOWN);
@@ -111,11 +111,11 @@ static int gather(struct server *server)
         for (int rank = 1; rank < server->size; rank++)
             if (server->fds[rank].revents)
                 return error_set(ECONNRESET, "rank %d on %s died at the rendezvous", rank,
-                                 server->guests[rank].hello.head.name);
+                                 server->clients[rank].hello.head.name);
 
         int fd, rc = 0;
         while (rc == 0 && (fd = listener_accept(server->listener, &hello)) != -EAGAIN)
-            rc = fd < 0 ? fd : admit(server, fd, &hello);
+            rc = fd < 0 ? fd : add_client(server, fd, &hello);
         if (rc < 0)
             return rc;
     }
@@ -124,8 +124,8 @@ static int gather(struct server *server)
 
 static int compare_by_node(const void *a, const void *b, void *clients)
 {
-    const struct hello *left = &((struct guest *)clients)[*(const int32_t *)a].hello;
-    const struct hello *right = &((struct guest *)clients)[*(const int32_t *)b].hello;
+    const struct hello *left = &((struct client *)clients)[*(const int32_t *)a].hello;
+    const struct hello *right = &((struct client *)clients)[*(const int32_t *)b].hello;
     int order = strcmp(left->node_key, right->node_key);
 
     return order ? order : (left->local_id > right->local_id) - (left->local_id < right->local_id);
@@ -137,12 +137,12 @@ static int compare_by_node(const void *a, const void *b, void *clients)
  */
 static int add_peer_info(struct server *server, int32_t *ranks, int left)
 {
-    const struct guest *leader = &server->guests[ranks[0]];
+    const struct client *leader = &server->clients[ranks[0]];
     struct peer_info peer = {leader->hello.head, ranks, leader->address};
     int count = 0;
 
     for (; count < left; count++) {
-        const struct hello *hello = &server->guests[ranks[count]].hello;
+        const struct hello *hello = &server->clients[ranks[count]].hello;
 
         if (strcmp(hello->node_key, leader->hello.node_key) != 0)
             break;
@@ -154,8 +154,8 @@ static int add_peer_info(struct server *server, int32_t *ranks, int left)
     }
     peer.head.rank_count = count;
     for (int i = 0; i < count; i++) {
-        server->guests[ranks[i]].entry_offset = server->body_size;
-        server->guests[ranks[i]].entry_size = peer_info_size(&peer.head);
+        server->clients[ranks[i]].entry_offset = server->body_size;
+        server->clients[ranks[i]].entry_size = peer_info_size(&peer.head);
     }
 
     char *body = realloc(server->body, server->body_size + peer_info_size(&peer.head));
@@ -176,7 +176,7 @@ static int make_peer_table(struct server *server)
         return error_no_memory();
     for (int rank = 0; rank < server->size; rank++)
         ranks[rank] = rank;
-    qsort_r(ranks, server->size, sizeof *ranks, compare_by_node, server->guests);
+    qsort_r(ranks, server->size, sizeof *ranks, compare_by_node, server->clients);
     for (int done = 0; rc >= 0 && done < server->size; done += rc)
         rc = add_peer_info(server, ranks + done, server->size - done);
     free(ranks);
@@ -186,26 +186,26 @@ static int make_peer_table(struct server *server)
 /* Leaders get every entry, and other ranks only their own node's. */
 static const char *entries_for(const struct server *server, int rank, size_t *size)
 {
-    const struct guest *client = &server->guests[rank];
+    const struct client *client = &server->clients[rank];
     bool is_leader = client->hello.local_id == 0;
 
     *size = is_leader ? server->body_size : client->entry_size;
     return server->body + (is_leader ? 0 : client->entry_offset);
 }
 
-static int conclude(struct server *server, int rc, struct peer_table *table)
+static int send_replies(struct server *server, int rc, struct peer_table *table)
 {
     size_t size;
 
     for (int rank = 1; rank < server->size; rank++) {
-        if (!server->guests[rank].present)
+        if (!server->clients[rank].present)
             continue;
         size = strlen(error_text());
 
         const char *body = rc < 0 ? error_text() : entries_for(server, rank, &size);
         send_reply(server->fds[rank].fd, rc, body, size);
         close(server->fds[rank].fd);
-        free(server->guests[rank].address);
+        free(server->clients[rank].address);
     }
     if (rc < 0)
         return rc;
@@ -222,10 +222,10 @@ int tcp_serve(struct peer_table *table, int listen_fd, const struct handshake *h
 
     if (rc < 0)
         return rc;
-    server.guests = calloc(server.size, sizeof *server.guests);
+    server.clients = calloc(server.size, sizeof *server.clients);
     server.fds = calloc(server.size, sizeof *server.fds);
-    if (server.guests && server.fds) {
-        server.guests[0] = (struct guest){.present = true, *own, (char *)address};
+    if (server.clients && server.fds) {
+        server.clients[0] = (struct client){.present = true, *own, (char *)address};
         for (int rank = 0; rank < server.size; rank++)
             server.fds[rank] = (struct pollfd){rank ? -1 : listener_fd(server.listener), POLLIN, 0};
         rc = gather(&server);
@@ -234,13 +234,13 @@ int tcp_serve(struct peer_table *table, int listen_fd, const struct handshake *h
          * could connect to this listener again.
          */
         listener_destroy(server.listener);
-        rc = conclude(&server, rc < 0 ? rc : make_peer_table(&server), table);
+        rc = send_replies(&server, rc < 0 ? rc : make_peer_table(&server), table);
     } else {
         listener_destroy(server.listener);
         rc = error_no_memory();
     }
     free(server.body);
     free(server.fds);
-    free(server.guests);
+    free(server.clients);
     return rc;
 }

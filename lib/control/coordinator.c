@@ -32,7 +32,7 @@ static void send_to_all(struct coordinator *coordinator, const struct outcome *o
 
 void coordinator_report(struct coordinator *coordinator, const struct outcome *outcome)
 {
-    if (!coordinator->is_host || outcome->exit_code != 0 || --coordinator->running == 0)
+    if (!coordinator->is_coordinator || outcome->exit_code != 0 || --coordinator->running == 0)
         send_to_all(coordinator, outcome);
 }
 
@@ -62,7 +62,7 @@ void coordinator_listen(struct coordinator *coordinator, struct outcome *outcome
             continue;
 
         struct outcome received = receive(coordinator, node);
-        if (coordinator->is_host)
+        if (coordinator->is_coordinator)
             coordinator_report(coordinator, &received);
         else
             coordinator->running = 0;

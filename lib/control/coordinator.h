@@ -37,7 +37,7 @@ struct assignment {
 struct coordinator {
     struct assignment assignment;
     char neighbour[HOST_MAX]; /* another node's address */
-    bool is_host, has_reported;
+    bool is_coordinator, has_reported;
     int link_count;       /* one per node on node 0, and just one elsewhere */
     struct pollfd *links; /* links[-1] is spare, for the caller to poll its own descriptor */
     int running;          /* on node 0: nodes yet to report, itself included */

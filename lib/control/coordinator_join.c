@@ -23,16 +23,16 @@
 #define REJECTIONS_MAX 8
 
 /* The hello that a launcher sends to node 0. */
-struct application {
+struct node_hello {
     int32_t node_rank, node_count, workers;
     char text[ERROR_MAX]; /* why the node cannot start */
 };
 
 /* The state of one coordinator_join call. */
-struct meeting {
+struct join {
     struct coordinator *coordinator;
     const struct node_info *node_info;
-    struct application own;
+    struct node_hello own;
     struct handshake handshake;
     int timeout;
     double deadline;
@@ -58,7 +58,7 @@ static void adopt_link(struct coordinator *coordinator, int index, int fd)
  * Under Slurm the coordinator is the first node in the step's list, which need not have
  * SLURM_NODEID 0. It then swaps node ranks with the node that has.
  */
-static int enrol(struct meeting *join, int fd, struct application *hello, int *workers)
+static int add_node(struct join *join, int fd, struct node_hello *hello, int *workers)
 {
     const struct node_info *node_info = join->node_info;
     int node = hello->node_rank == 0 ? node_info->node_rank : hello->node_rank, rc = 0;
@@ -82,7 +82,7 @@ static int enrol(struct meeting *join, int fd, struct application *hello, int *w
     return 1;
 }
 
-static int report_missing(const struct meeting *join, const int *workers)
+static int report_missing(const struct join *join, const int *workers)
 {
     int node = 0;
 
@@ -92,14 +92,14 @@ static int report_missing(const struct meeting *join, const int *workers)
 }
 
 /* After a failure it still waits briefly for the remaining nodes, so that they can be told. */
-static int gather(struct meeting *join, struct listener *listener, int *workers,
+static int gather(struct join *join, struct listener *listener, int *workers,
                   struct outcome *refusal)
 {
-    struct application hello;
+    struct node_hello hello;
 
     for (int counted = 1; counted < join->node_info->node_count;) {
         int fd = listener_accept(listener, &hello);
-        int rc = fd < 0 ? fd : enrol(join, fd, &hello, workers);
+        int rc = fd < 0 ? fd : add_node(join, fd, &hello, workers);
 
         if (fd == -EAGAIN && (clock_now() > join->deadline ||
                               socket_await(listener_fd(listener), POLLIN, join->deadline) < 0))
@@ -115,7 +115,7 @@ static int gather(struct meeting *join, struct listener *listener, int *workers,
     return 0;
 }
 
-static int accept_nodes(struct meeting *join, int *workers, struct outcome *refusal)
+static int accept_nodes(struct join *join, int *workers, struct outcome *refusal)
 {
     const struct node_info *node_info = join->node_info;
     struct listener *listener;
@@ -174,7 +174,7 @@ static void send_assignments(struct coordinator *coordinator, const int *workers
     }
 }
 
-static int join_as_coordinator(struct meeting *join, const struct join_request *request)
+static int join_as_coordinator(struct join *join, const struct join_request *request)
 {
     struct coordinator *coordinator = join->coordinator;
     struct outcome *refusal = &coordinator->assignment.refusal;
@@ -199,7 +199,7 @@ static int join_as_coordinator(struct meeting *join, const struct join_request *
  * Connects to node 0, and returns the socket once node 0 has acknowledged the hello. -EACCES means
  * that it closed the connection instead.
  */
-static int send_hello(const struct meeting *join, int port)
+static int send_hello(const struct join *join, int port)
 {
     const char *name = join->node_info->master_host;
     double deadline = MIN(join->deadline, clock_now() + TRANSFER_SECONDS);
@@ -215,7 +215,7 @@ static int send_hello(const struct meeting *join, int port)
                      name, port);
 }
 
-static int connect_to_coordinator(const struct meeting *join)
+static int connect_to_coordinator(const struct join *join)
 {
     const struct node_info *node_info = join->node_info;
     double pause = 0.002;
@@ -238,7 +238,7 @@ static int connect_to_coordinator(const struct meeting *join)
     }
 }
 
-static int join_as_client(struct meeting *join)
+static int join_as_client(struct join *join)
 {
     struct assignment *assignment = &join->coordinator->assignment;
     int fd = connect_to_coordinator(join);
@@ -259,9 +259,9 @@ static int join_as_client(struct meeting *join)
 int coordinator_join(struct coordinator *coordinator, const struct join_request *request)
 {
     const struct node_info *node_info = request->node_info;
-    struct meeting join = {coordinator, node_info,
-                           .own = {node_info->node_rank, node_info->node_count, request->workers}};
-    int links = node_info->is_host ? node_info->node_count : 1;
+    struct join join = {coordinator, node_info,
+                        .own = {node_info->node_rank, node_info->node_count, request->workers}};
+    int links = node_info->is_coordinator ? node_info->node_count : 1;
 
     text_copy(join.own.text, sizeof join.own.text, request->workers < 0 ? error_text() : "");
     handshake_init(&join.handshake, PROTOCOL, node_info->secret);
@@ -270,15 +270,16 @@ int coordinator_join(struct coordinator *coordinator, const struct join_request 
     join.deadline = clock_now() + join.timeout;
 
     struct pollfd *fds = calloc(links + 1, sizeof *fds);
-    *coordinator =
-        (struct coordinator){.is_host = node_info->is_host, .running = links, .locks = {{-1, -1}}};
+    *coordinator = (struct coordinator){
+        .is_coordinator = node_info->is_coordinator, .running = links, .locks = {{-1, -1}}};
     if (!fds)
         return error_no_memory();
     coordinator->links = fds + 1;
     for (; coordinator->link_count < links; coordinator->link_count++)
         coordinator->links[coordinator->link_count] = (struct pollfd){-1, POLLIN, 0};
 
-    int rc = node_info->is_host ? join_as_coordinator(&join, request) : join_as_client(&join);
+    int rc =
+        node_info->is_coordinator ? join_as_coordinator(&join, request) : join_as_client(&join);
     const struct outcome *refusal = &coordinator->assignment.refusal;
     if (request->workers < 0)
         return error_set(-request->workers, "%s", join.own.text);

@@ -30,7 +30,7 @@ static bool take_from_plugin(struct node_info *info, const struct env *env, cons
         strcmp(launcher + strlen("srun:"), step) != 0)
         return false;
     text_copy(info->master_host, sizeof info->master_host, host);
-    info->is_host = number(env, "RANK") == 0;
+    info->is_coordinator = number(env, "RANK") == 0;
     info->master_port = number(env, "MASTER_PORT");
     info->ports[info->port_count++] = number(env, "DISTSPAWN_PORT");
     return true;
@@ -59,8 +59,8 @@ static int replace_unknown_name(struct node_info *info, const char *list, const 
      * Node 0 may resolve its own name when the others cannot, and would then wait for them in vain.
      * So it also tries another node's name.
      */
-    if (network_knows_name(info->master_host) &&
-        (!info->is_host || !hostlist_last(last, list) || network_knows_name(last)))
+    if (network_name_resolves(info->master_host) &&
+        (!info->is_coordinator || !hostlist_last(last, list) || network_name_resolves(last)))
         return 0;
     if (info->node_count > 1 && !(srun && is_srun_on(info->master_host, env)))
         return error_set(ENXIO,
@@ -92,10 +92,10 @@ static int take_from_slurm(struct node_info *info, const struct arguments *argum
     if (!list || !node || !hostlist_first(info->master_host, list) || info->node_count > NODES_MAX)
         return error_set(EINVAL, "Slurm's list of nodes is missing or garbled; give --nnodes, "
                                  "--node-rank and --master");
-    info->is_host = strcmp(info->master_host, node) == 0;
+    info->is_coordinator = strcmp(info->master_host, node) == 0;
     for (; info->port_count < JOIN_PORTS_MAX; info->port_count++)
         info->ports[info->port_count] =
-            ports_agree(&arguments->words.ports, info->seed, info->port_count);
+            ports_candidate(&arguments->words.ports, info->seed, info->port_count);
     /* This is easy to guess, but it keeps other steps from joining by accident. */
     if (!*info->secret)
         text_format(info->secret, sizeof info->secret, "%s:%d", step, number(env, "SLURM_JOB_UID"));
@@ -113,12 +113,12 @@ int node_info_find(struct node_info *info, const struct arguments *arguments, co
     int rc = handshake_init(&handshake, "", secret);
 
     *info = (struct node_info){
-        .node_count = 1, .is_host = true, .master_host = LOOPBACK, .seed = getpid()};
+        .node_count = 1, .is_coordinator = true, .master_host = LOOPBACK, .seed = getpid()};
     text_copy(info->secret, sizeof info->secret, handshake.secret);
     if (arguments->node_count > 1) {
         info->node_count = arguments->node_count;
         info->node_rank = arguments->node_rank;
-        info->is_host = info->node_rank == 0;
+        info->is_coordinator = info->node_rank == 0;
     } else if (rc == 0 && arguments->node_count == 0 && !is_worker && slurm_is_task(env)) {
         rc = take_from_slurm(info, arguments, env);
     }

@@ -13,7 +13,7 @@
 struct node_info {
     int node_rank, node_count;
     bool from_slurm;
-    bool is_host;               /* this node is the coordinator, and becomes node 0 */
+    bool is_coordinator;        /* this node is the coordinator, and becomes node 0 */
     char master_host[HOST_MAX]; /* node 0 */
     int master_port;            /* 0 to choose one */
     /* Node 0 listens on the first of these that is free, and the other nodes try them all. */

@@ -227,7 +227,7 @@ static struct outcome run_supervisor(struct worker_group *group, const sigset_t 
                               PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (supervisor.signals < 0 || supervisor.workers == MAP_FAILED ||
         prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
-        return outcome_of_error(error_errno("cannot prepare to mind the workers"));
+        return outcome_of_error(error_errno("cannot prepare to supervise the workers"));
     start_workers(&supervisor);
     supervise_workers(&supervisor);
     return supervisor.outcome;

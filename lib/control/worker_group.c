@@ -44,7 +44,7 @@ int worker_group_join(struct worker_group *group)
     if (rc == 0 && !*words->iface && group->node_info.node_count > 1) {
         const char *hosts[] = {group->node_info.master_host, group->coordinator.neighbour};
 
-        network_repair(&group->network, hosts, LENGTH(hosts));
+        network_choose_gloo_iface(&group->network, hosts, LENGTH(hosts));
     }
     return rc;
 }

@@ -140,7 +140,7 @@ bool network_is_this_host(const char *host)
     return route_find(&route, host) && route_is_local(&route);
 }
 
-bool network_knows_name(const char *host)
+bool network_name_resolves(const char *host)
 {
     struct addrinfo *addresses;
     int rc = getaddrinfo(host, NULL, NULL, &addresses);
@@ -169,7 +169,7 @@ static bool route_is_reachable(const struct route *route, char interface[IF_NAME
     return *interface && !(route_is_local(route) && is_container_bridge(interface));
 }
 
-void network_repair(struct network *network, const char *const hosts[], int count)
+void network_choose_gloo_iface(struct network *network, const char *const hosts[], int count)
 {
     char name[HOST_MAX] = "", interface[IF_NAMESIZE];
     struct route route;

@@ -31,7 +31,7 @@ int network_select(struct network *network, const char *iface);
  * address, this sets network->gloo to the interface that routes to one of the given hosts: the
  * first for which that interface is reachable from outside. Entries of hosts may be NULL.
  */
-void network_repair(struct network *network, const char *const hosts[], int count);
+void network_choose_gloo_iface(struct network *network, const char *const hosts[], int count);
 
 /*
  * Makes a UCX_NET_DEVICES list of the RDMA ports and IP interfaces, or "lo" if there are none. It
@@ -45,4 +45,4 @@ int network_list_addresses(char addresses[ADDRESSES_MAX][HOST_MAX]);
 bool network_is_this_host(const char *host);
 
 /* Returns false if the name does not resolve. A temporary resolver failure counts as true. */
-bool network_knows_name(const char *host);
+bool network_name_resolves(const char *host);

@@ -154,7 +154,7 @@ int ports_choose(int ports[PORT_COUNT], const struct port_request *request, unsi
     return 0;
 }
 
-int ports_agree(const struct port_request *request, unsigned seed, int index)
+int ports_candidate(const struct port_request *request, unsigned seed, int index)
 {
     struct range range = {request->first, request->last};
 

@@ -52,4 +52,4 @@ static inline unsigned ports_seed(unsigned job, unsigned step)
  * The index-th of a series of candidate ports. Every host computes the same series without
  * communicating, because it does not depend on the local ephemeral range.
  */
-int ports_agree(const struct port_request *request, unsigned seed, int index);
+int ports_candidate(const struct port_request *request, unsigned seed, int index);

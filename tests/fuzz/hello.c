@@ -5,17 +5,17 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct guest guests[2] = {{.present = true, {.size = 2}, ""}};
+    struct client clients[2] = {{.present = true, {.size = 2}, ""}};
     struct pollfd fds[2] = {0};
-    struct server server = {2, 1, .deadline = clock_now() + 1, .guests = guests, .fds = fds};
+    struct server server = {2, 1, .deadline = clock_now() + 1, .clients = clients, .fds = fds};
     struct peer_table peer_table = {0};
     struct hello hello;
 
     if (size < sizeof hello)
         return 0;
     memcpy(&hello, data, sizeof hello);
-    admit(&server, connection_saying(data + sizeof hello, size - sizeof hello), &hello);
-    if (server.present == 2 && conclude(&server, make_peer_table(&server), &peer_table) == 0)
+    add_client(&server, connection_saying(data + sizeof hello, size - sizeof hello), &hello);
+    if (server.present == 2 && send_replies(&server, make_peer_table(&server), &peer_table) == 0)
         assert(peer_table_find(&peer_table, 0) >= 0);
     peer_table_clear(&peer_table);
     free(server.body);

@@ -1,4 +1,4 @@
-/* A stranger at a listener: it gets in with the pass and a whole hello, and only so. */
+/* A stranger at a listener: it gets in with the secret and a whole hello, and only so. */
 #include "net/listener.h"
 #include "base/clock.h"
 #include "net/socket.h"
@@ -19,14 +19,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         listener_create(&listener, listen_fd, &handshake, sizeof hello) < 0)
         abort();
 
-    int guest = socket_connect_address((struct sockaddr *)&address, length, clock_now() + 1);
-    socket_send(guest, data, size, clock_now() + 1);
+    int client = socket_connect_address((struct sockaddr *)&address, length, clock_now() + 1);
+    socket_send(client, data, size, clock_now() + 1);
     for (int attempt = 0; attempt < 3 && admitted < 0; attempt++)
         admitted = listener_accept(listener, hello);
     assert((admitted >= 0) == (size >= sizeof handshake + sizeof hello &&
                                memcmp(data, &handshake, sizeof handshake) == 0));
     fd_close(&admitted);
-    fd_close(&guest);
+    fd_close(&client);
     listener_destroy(listener);
     return 0;
 }

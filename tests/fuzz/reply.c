@@ -1,4 +1,4 @@
-/* Rank 0's answer, with the cards that also come through PMIx. */
+/* Rank 0's answer, with the peer info that also comes through PMIx. */
 #include "boot/tcp.c" /* NOLINT(bugprone-suspicious-include) */
 
 #include "fuzz.h"

@@ -47,7 +47,7 @@ static void check_shares(uint64_t seed, int grain)
     static struct options options;
     int gpu_nodes[TASKS], supply[NODES] = {0}, demand[NODES] = {0}, near = 0, possible = 0;
     struct machine *machine = make_machine(&seed, gpu_nodes);
-    struct idset given = {0}, dealt = {0};
+    struct idset given = {0}, assigned = {0};
 
     memset(allocations, 0, sizeof allocations);
     scatter(allocations, &seed, grain);
@@ -61,7 +61,7 @@ static void check_shares(uint64_t seed, int grain)
     for (int t = 0; t < TASKS; t++) {
         assert_int_equal(idset_count(&tasks[t].cpus), idset_count(&allocations[t].cpus));
         idset_merge(&given, &allocations[t].cpus);
-        idset_merge(&dealt, &tasks[t].cpus);
+        idset_merge(&assigned, &tasks[t].cpus);
         demand[gpu_nodes[t]] += idset_count(&allocations[t].cpus);
         for (const struct cpu *cpu = machine->cpus; cpu < machine->cpus + machine->cpu_count;
              cpu++) {
@@ -69,7 +69,7 @@ static void check_shares(uint64_t seed, int grain)
             near += idset_has(&tasks[t].cpus, cpu->id) && cpu->numa == gpu_nodes[t];
         }
     }
-    assert_true(idset_equal(&given, &dealt)); /* with the sizes kept, that makes them disjoint */
+    assert_true(idset_equal(&given, &assigned)); /* with the sizes kept, that makes them disjoint */
     for (int node = 0; node < NODES; node++)
         possible += MIN(supply[node], demand[node]);
     assert_int_equal(near, possible);

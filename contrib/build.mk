@@ -1,6 +1,6 @@
 dist_pkgdata_SCRIPTS = contrib/private-cluster
 EXTRA_DIST += contrib/quickstart $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/contrib/, \
-	examples/*.py examples/*.sbatch packaging/* python/*.* python/src/distspawn/*.*)))
+	examples/*.py examples/*.sbatch packaging/* python/*.* python/LICENSE python/src/distspawn/*.*)))
 
 completiondir = $(datadir)/bash-completion/completions
 dist_completion_DATA = contrib/completion/distspawn

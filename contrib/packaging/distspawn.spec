@@ -5,7 +5,7 @@ Name:           distspawn
 Version:        %{distspawn_version}
 Release:        1%{?dist}
 Summary:        Launch, plan and check training jobs
-License:        LicenseRef-Not-Chosen
+License:        Apache-2.0
 Source0:        distspawn-%{version}.tar.gz
 BuildRequires:  gcc make pkgconfig hwloc-devel numactl-devel pmix-devel ucx-devel slurm-devel
 Requires:       %{name}-libs = %{version}-%{release}
@@ -74,6 +74,7 @@ install -Dm644 -T %{buildroot}%{_datadir}/distspawn/plugstack.conf \
 %{_mandir}/man1/*
 
 %files libs
+%license LICENSE
 %{_libdir}/libdistspawn.so.*
 
 %files devel
@@ -83,6 +84,7 @@ install -Dm644 -T %{buildroot}%{_datadir}/distspawn/plugstack.conf \
 %{_mandir}/man3/*
 
 %files slurm
+%license LICENSE
 %config(noreplace) %{_sysconfdir}/slurm/plugstack.conf.d/zz-distspawn.conf
 %{_libdir}/slurm/distspawn.so
 %{_mandir}/man8/*

@@ -19,7 +19,7 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 EXTRA_DIST =
 
-dist_doc_DATA = README.md
+dist_doc_DATA = README.md CONTRIBUTING.md LICENSE NEWS
 manualdir = $(docdir)/docs
 dist_manual_DATA = docs/admins.md docs/architecture.md docs/benchmarks.md docs/library.md \
 	docs/messages.md docs/users.md docs/allreduce.svg docs/plan.svg
@@ -32,3 +32,7 @@ include plugin/build.mk
 include cli/build.mk
 include contrib/build.mk
 include tests/build.mk
+
+# tests/release builds the released versions there.
+distclean-local:
+	rm -rf releases

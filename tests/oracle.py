@@ -34,7 +34,7 @@ class Oracle:
         cores = [core & allowed for core in self.cores if core & allowed]
         held = [ids(task["cpus"]) for task in tasks]
         near = [set().union(*(self.near[g["pci"]] for g in t["gpus"])) or allowed for t in tasks]
-        assert [task["local_id"] for task in tasks] == list(range(len(tasks)))
+        assert tasks and [task["local_id"] for task in tasks] == list(range(len(tasks)))
         for task, cpus, wanted in zip(tasks, held, near):
             assert cpus and cpus <= allowed
             assert not strict or cpus <= wanted

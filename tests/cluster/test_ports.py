@@ -26,7 +26,8 @@ def occupy(cluster, port):
 
 def test_program_can_listen_on_it(cluster):
     listen = cluster.script("listen", LISTEN)
-    cluster.run(f"{DS} {listen} && on-node n1 {DS} -w n1 {listen}")
+    ports = cluster.run(f"{DS} {listen} && on-node n1 {DS} -w n1 {listen}").out.split()
+    assert [3400 <= int(port) <= 7999 for port in ports] == [True] * 2
 
 
 @pytest.mark.parametrize("where", ["", "on-node n1"])
@@ -85,7 +86,8 @@ def test_steps_from_a_login_host_pass_over_each_others_pair(boot, nodes):
 
 
 def test_a_chosen_port_serves_step_after_step(cluster):
-    cluster.run(f"salloc -n1 bash -ec 'for i in {{1..10}}; do {DS}=port=2000 true; done'")
+    steps = f"for i in {{1..10}}; do {DS}=port=2000 printenv MASTER_PORT; done"
+    assert cluster.run(f"salloc -n1 bash -ec '{steps}'").out.split() == ["2000"] * 10
 
 
 def test_outside_the_ephemeral_range(boot):

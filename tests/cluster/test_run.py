@@ -32,6 +32,7 @@ def test_same_variables_and_placement_as_the_plugin(cluster):
     ours = cluster.tasks(f"CUDA_VISIBLE_DEVICES=0,1 {RUN}")
     theirs = cluster.tasks(f"{DS} -N1 -n2 --gpus=2")
     names = [name for name in theirs[0] if name.startswith("DISTSPAWN_") or "RANK" in name]
+    assert {"RANK", "LOCAL_RANK", "DISTSPAWN_GPUS"} <= set(names)
     for name in {*names, "WORLD_SIZE", "OMP_NUM_THREADS", "JAX_LOCAL_DEVICE_IDS", "policy"} - {
         "DISTSPAWN_LAUNCHER",
         "DISTSPAWN_PORT",
@@ -127,7 +128,7 @@ def test_keep_going(cluster):
     assert cluster.run(f"{RUN} -n2 -o keep-going {script}", status=7).out == "finished\n"
 
 
-@pytest.mark.parametrize("victim", ["$!", "$(pgrep -P $!)"], ids=["launcher", "keeper"])
+@pytest.mark.parametrize("victim", ["$!", "$(pgrep -P $!)"], ids=["launcher", "supervisor"])
 def test_no_orphan_on_any_machine_when_killed(cluster, victim):
     job = f"{cluster.script('stubborn', STUBBORN)} none 4"
     kill = f"{until_up(4)}; kill -9 {victim}; wait $!"

@@ -32,7 +32,8 @@ def test_without_gpus(cluster, step, rendezvous, nodes):
 
 
 def test_it_starts_without_cuda():
-    assert not any(name in run("ldd", DISTSPAWN).out for name in ("cuda", "nccl"))
+    libraries = run("ldd", DISTSPAWN).out
+    assert "libdistspawn.so" in libraries and not re.search("libcuda|nccl.so", libraries)
 
 
 def test_a_broken_binding_names_the_rank(cluster):

@@ -11,10 +11,22 @@ from harness import DISTSPAWN, SOURCE, need, run
 COMPLETION = Path("/usr/share/bash-completion/bash_completion")
 
 
-def missing_from(page, names):
+def terms_of(page):
+    """The whole words that a page defines, in the first column of a table or in bold."""
     text = (SOURCE / "docs" / page).read_text().replace("\\-", "-")
+    heading = r"^\| (`.*?`) \|" if page.endswith(".md") else r"^\.B[IR]? (.*)"
+    return set(re.findall(r"[\w-]+=?", " ".join(re.findall(heading, text, re.M))))
+
+
+def missing_from(page, names):
     assert len(names) > 5
-    return [name for name in names if name not in text]
+    return sorted(set(names) - terms_of(page))
+
+
+def test_a_part_of_a_word_or_a_word_of_the_prose_is_not_a_listing():
+    unlisted = ["going", "keep", "need", "ort=", "rank", "step"]
+    for page in ("users.md", "distspawn-spank.8"):
+        assert missing_from(page, [*unlisted, "keep-going", "port="]) == unlisted
 
 
 @pytest.mark.parametrize("page", ["users.md", "distspawn-spank.8"])
@@ -25,7 +37,7 @@ def test_every_word_is_listed(page):
 
 def test_every_option_is_listed():
     usage = "".join(run(DISTSPAWN, command, "--help").out for command in ("run", "plan", "check"))
-    assert missing_from("distspawn.1", re.findall(r"^  (-[a-z-]+)", usage, re.M)) == []
+    assert missing_from("distspawn.1", re.findall(r"(?:^  |, )(-[a-z-]+)", usage, re.M)) == []
 
 
 def test_every_function_is_listed():

@@ -62,6 +62,7 @@ def test_properties_of_generated_machines(seed, tmp_path):
         arguments = ["-n", n, "--cpus", ",".join(map(str, allowed)), "--gpus-per-task", each]
 
         tasks = plan(path, *arguments, "-o", "share")
+        assert len(tasks) == n
         oracle.judge(tasks, allowed)
         assert tasks == plan(path, *arguments, "-o", "share"), "not deterministic"
         for i, task in enumerate(tasks):

@@ -3,16 +3,27 @@ EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/tests/, 
 
 test_environment = DISTSPAWN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: test-programs bench check-gpu
+# Runs pytest with the arguments $(1), in four workers if it has xdist. Every private cluster binds
+# its tasks to the same first CPUs, so a larger machine gains little from more.
+pytest = for python in python3 /usr/bin/python3; do \
+		$$python -c 'import pytest' 2>/dev/null || continue; \
+		workers=; $$python -c 'import xdist' 2>/dev/null && workers='-n 4 --dist loadgroup'; \
+		cd $(srcdir)/tests && $(test_environment) exec $$python -m pytest $$workers $(1); \
+	done; \
+	echo 'The tests need pytest; install python3-pytest, or run contrib/quickstart test' >&2; exit 1
+
+.PHONY: test-programs check-unit check-gpu bench
 # Not all, whose second make would build the same libraries at the same time under -j.
 test-programs: all-am $(check_PROGRAMS) $(check_LTLIBRARIES)
 
 check-local: test-programs
-	@for python in python3 /usr/bin/python3; do \
-		$$python -c 'import pytest' 2>/dev/null || continue; \
-		cd $(srcdir)/tests && $(test_environment) exec $$python -m pytest $(PYTEST_FLAGS); \
-	done; \
-	echo 'The tests need pytest; install python3-pytest, or run contrib/quickstart test' >&2; exit 1
+	@$(call pytest,$(PYTEST_FLAGS))
+
+check-unit: tests/programs/distspawn tests/programs/properties $(unit_programs)
+	@$(call pytest,-q unit)
+
+installcheck-local:
+	@export DISTSPAWN_PREFIX='$(prefix)'; $(call pytest,-q site/installcheck.py)
 
 check-gpu:
 	$(srcdir)/tests/gpu/run
@@ -26,25 +37,17 @@ tests_programs_distspawn_SOURCES = $(cli_distspawn_SOURCES)
 tests_programs_distspawn_LDADD = $(cli_distspawn_LDADD)
 tests_programs_distspawn_LDFLAGS = $(uninstalled)
 
-check_PROGRAMS += tests/programs/properties tests/programs/scenario tests/unit/kernels
+check_PROGRAMS += tests/programs/properties tests/programs/scenario
 tests_programs_properties_SOURCES = tests/programs/properties.c tests/programs/expect.h \
 	tests/programs/reference.h
 tests_programs_properties_LDADD = lib/libdistspawn.la -lm
 tests_programs_properties_LDFLAGS = $(uninstalled)
 tests_programs_scenario_LDADD = lib/libdistspawn.la lib/liblaunch.la
 tests_programs_scenario_LDFLAGS = $(uninstalled)
-tests_unit_kernels_LDADD = lib/libjob.la -lm
 
 check_PROGRAMS += tests/programs/spawner
 tests_programs_spawner_LDADD = lib/libdistspawn.la
 tests_programs_spawner_LDFLAGS = $(uninstalled)
-
-check_PROGRAMS += tests/programs/properties_sanitized
-tests_programs_properties_sanitized_SOURCES = tests/programs/properties.c \
-	$(lib_libjob_la_SOURCES) $(lib_libcontrol_la_SOURCES) $(lib_liblaunch_la_SOURCES)
-tests_programs_properties_sanitized_CFLAGS = -std=gnu11 -fsanitize=address,undefined \
-	-fno-sanitize-recover=all
-tests_programs_properties_sanitized_LDADD = $(HWLOC_LIBS) $(NUMA_LIBS) $(PMIX_LIBS) -lm
 
 if WITH_PMIX
 check_LTLIBRARIES += tests/programs/pmix_spy.la
@@ -68,7 +71,7 @@ tests_gpu_communicator_LDFLAGS = $(uninstalled)
 # NCCL opens NVML by name, so that is the stand-in's name.
 check_LTLIBRARIES += tests/gpu/libnvidia-ml.la
 tests_gpu_libnvidia_ml_la_SOURCES = tests/gpu/stand_in_devices.c tests/gpu/stand_in_patch.c \
-	tests/gpu/stand_in_work.c
+	tests/gpu/stand_in_sockets.c tests/gpu/stand_in_work.c
 tests_gpu_libnvidia_ml_la_CFLAGS = $(AM_CFLAGS) -Wno-missing-prototypes
 tests_gpu_libnvidia_ml_la_LDFLAGS = -module -version-number 1 -rpath /nowhere
 
@@ -80,16 +83,51 @@ tests_gpu_gpu_double_la_LIBADD = -lm
 tests_gpu_gpu_double_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 endif
 
+unit_programs = tests/unit/kernels
+tests_unit_kernels_LDADD = lib/libjob.la -lm
+
 if WITH_CMOCKA
-check_PROGRAMS += tests/unit/alone tests/unit/options tests/unit/rank_info tests/unit/shares
+unit_programs += tests/unit/alone tests/unit/options tests/unit/rank_info tests/unit/shares
 tests_unit_alone_SOURCES = tests/unit/alone.c tests/unit/unit.h
 tests_unit_alone_LDADD = lib/libjob.la $(CMOCKA_LIBS)
 tests_unit_options_LDADD = lib/liblaunch.la $(CMOCKA_LIBS)
 tests_unit_rank_info_LDADD = lib/libjob.la $(CMOCKA_LIBS)
 tests_unit_shares_LDADD = lib/liblaunch.la $(CMOCKA_LIBS)
 endif
+check_PROGRAMS += $(unit_programs)
 
 check_PROGRAMS += tests/bench/allreduce tests/bench/plan
 tests_bench_allreduce_LDADD = lib/libdistspawn.la
 tests_bench_allreduce_LDFLAGS = $(uninstalled)
 tests_bench_plan_LDADD = lib/liblaunch.la
+
+# The product under clang's sanitizers, for the fuzzers and the property test. These rules are not
+# part of test-programs, as clang is optional: a test that needs such a program asks for it.
+sanitize = clang -std=gnu11 -g -O1 -w -fsanitize=address,undefined -fno-sanitize-recover=all \
+	$(DEFS) -I. $(AM_CPPFLAGS)
+sanitized_objects = $(patsubst %.c,sanitized/%.o,$(filter %.c, \
+	$(lib_libjob_la_SOURCES) $(lib_libcontrol_la_SOURCES) $(lib_liblaunch_la_SOURCES) \
+	$(filter plugin/common/% plugin/srun_master.c,$(plugin_distspawn_la_SOURCES))))
+sanitized_libraries = sanitized/product.a $(HWLOC_LIBS) $(NUMA_LIBS) $(PMIX_LIBS) -lm
+
+# The fuzzer's tracing would only slow the collectives, which parse nothing.
+sanitized/%.o: %.c config.h
+	@$(MKDIR_P) $(@D)
+	$(AM_V_CC)$(sanitize) $(if $(findstring lib/coll/,$@),,-fsanitize=fuzzer-no-link) -MMD -MP -c -o $@ $<
+
+sanitized/product.a: $(sanitized_objects)
+	$(AM_V_AR)rm -f $@ && $(AR) rcs $@ $^
+
+sanitized/properties: sanitized/tests/programs/properties.o sanitized/product.a
+	$(AM_V_CCLD)$(sanitize) -o $@ $< $(sanitized_libraries)
+
+# No fuzzer reaches Slurm, whose functions a plugin finds in its host.
+sanitized/fuzz-%: sanitized/tests/fuzz/%.o sanitized/product.a
+	$(AM_V_CCLD)$(sanitize) -fsanitize=fuzzer -o $@ $< $(sanitized_libraries) \
+		-no-pie -Wl,--unresolved-symbols=ignore-in-object-files
+
+.PRECIOUS: sanitized/%.o
+-include $(wildcard sanitized/*/*.d sanitized/*/*/*.d)
+
+clean-local:
+	rm -rf sanitized

@@ -1,10 +1,14 @@
+import fcntl
 import os
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness", "oracle")
 
 from harness import PLUGIN, Cluster, need  # noqa: E402
+
+SLOWEST_FIRST = ["site", "release", "numa", "fuzz", "frameworks", "python", "gpu"]
 
 
 def start(options):
@@ -47,7 +51,44 @@ def boot(tmp_path):
             cluster.close()
 
 
+def pytest_collection_modifyitems(items):
+    """Long tests go early, so that the workers finish together.
+
+    Those that run alone go before them, or they would wait for a long test to end.
+    """
+
+    def lateness(item):
+        folder = item.path.parent.name
+        position = SLOWEST_FIRST.index(folder) if folder in SLOWEST_FIRST else len(SLOWEST_FIRST)
+        return not item.get_closest_marker("alone"), position
+
+    items.sort(key=lateness)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item):
+    """Keeps xdist's other workers idle during a test that is marked `alone`."""
+    if not is_worker(item.config):
+        yield
+        return
+    folder = Path(item.config.option.basetemp).parent
+    with open(folder / "running.lock", "w") as running:
+        # Without a queue, overlapping shared locks could keep an exclusive one waiting for ever.
+        with open(folder / "queue.lock", "w") as queue:
+            fcntl.flock(queue, fcntl.LOCK_EX)
+            fcntl.flock(
+                running, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH
+            )
+        yield
+
+
+def is_worker(config):
+    return hasattr(config, "workerinput")
+
+
 def pytest_unconfigure(config):
+    if is_worker(config):
+        return
     stats = config.pluginmanager.get_plugin("terminalreporter").stats
     passed, failed, errors, skipped = (
         len(stats.get(outcome, [])) for outcome in ("passed", "failed", "error", "skipped")

@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,9 @@ DS = "srun --distspawn"
 RUN = f"{DISTSPAWN} run"
 TORCHRUN = f"{PYTHON} -m torch.distributed.run"
 
+# The environment for a make of our own, which those of an enclosing make would override.
+WITHOUT_MAKE = {name: value for name, value in os.environ.items() if "MAKE" not in name}
+
 
 def need(condition, what):
     """Skips a test that this machine cannot run. In CI that is a failure."""
@@ -51,6 +55,15 @@ def real_nccl(which="installed"):
     return f"env LD_PRELOAD={CUDA_STAND_IN_LIBRARY}:{wheel}"
 
 
+def sanitized(name):
+    """Builds a program of tests/build.mk under the sanitizers, and gives the command to run it."""
+    need(shutil.which("clang"), "clang")
+    make = ["make", "-sC", BUILD, f"-j{os.cpu_count()}", f"sanitized/{name}"]
+    run("flock", BUILD, *make, env=WITHOUT_MAKE, timeout=900)
+    # Before clang 18, ASan can crash under the wide address randomization of new kernels.
+    return f"setarch -R {BUILD}/sanitized/{name}"
+
+
 def ids(text):
     """The set that a list such as 0-3,8 names."""
     ranges = [[int(end) for end in item.split("-")] for item in text.split(",") if item]
@@ -60,6 +73,14 @@ def ids(text):
 def with_program(launch, program):
     """The program replaces PROBE in the command, or else is put at its end."""
     return launch.replace("PROBE", program) if "PROBE" in launch else f"{launch} {program}"
+
+
+def and_wait(sbatch):
+    """Like sbatch --wait, which sleeps up to 32 s between looks. The job's output goes to `out`."""
+    return f"""job=$(SBATCH_OUTPUT=out {sbatch} | grep -oE '[0-9]+$') || exit
+        while [[ $(squeue -hj $job) ]]; do sleep 0.2; done
+        cat out
+        scontrol show job $job | grep JobState=COMPLETED"""
 
 
 def code_blocks(page, language):
@@ -79,7 +100,8 @@ class Result:
 
     @property
     def records(self):
-        """The JSON lines of the output, by rank."""
+        """The JSON lines of the output, by rank. There must be some."""
+        assert self.out, f"no rank printed a record\n{self.err[-3000:]}"
         return sorted(map(json.loads, self.out.splitlines()), key=lambda record: record["rank"])
 
 
@@ -134,14 +156,8 @@ class Cluster:
         return result
 
     def batch(self, sbatch, timeout=120):
-        """The output of a job that must succeed. sbatch --wait would doze for up to 32 s."""
-        self.run(
-            f"""job=$(SBATCH_OUTPUT=out {sbatch} | grep -oE '[0-9]+$') || exit
-            while [[ $(squeue -hj $job) ]]; do sleep 0.25; done
-            cat out
-            scontrol show job $job | grep JobState=COMPLETED""",
-            timeout=timeout,
-        )
+        """The output of a batch job that must succeed."""
+        self.run(and_wait(sbatch), timeout=timeout)
         return (self.cwd / "out").read_text()
 
     def script(self, name, text):
@@ -159,6 +175,7 @@ class Cluster:
         tasks = Tasks(dict(v.split("=", 1) for v in dump.split("\0") if v) for dump in dumps)
         tasks.sort(key=lambda task: int(task.get("RANK") or task.get("SLURM_PROCID", 0)))
         tasks.messages = result.messages
+        assert tasks, f"no task ran: {launch}\n{result.err[-3000:]}"
         return tasks
 
     def expect_gone(self, name):

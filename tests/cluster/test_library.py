@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from harness import BUILD, DS, PROPERTIES, SCENARIO, need
+from harness import BUILD, DS, PROPERTIES, SCENARIO, need, sanitized
 
 PMIX = "srun --mpi=pmix"
 LAUNCHERS = [DS, PMIX, f"{DS} --mpi=pmix"]
@@ -39,8 +39,8 @@ def test_heterogeneous_and_arbitrary_layouts(cluster, launcher):
 
 
 def test_bare_srun_says_what_to_use(cluster):
-    for rank in cluster.run(f"srun -n2 {SCENARIO} who").records:
-        assert "--distspawn" in rank["error"] and "--mpi=pmix" in rank["error"]
+    errors = [rank["error"] for rank in cluster.run(f"srun -n2 {SCENARIO} who").records]
+    assert ["--distspawn" in error and "--mpi=pmix" in error for error in errors] == [True] * 2
     assert cluster.run(f"srun -n1 {SCENARIO} who").records[0]["size"] == 1
 
 
@@ -55,31 +55,37 @@ LAYOUTS = [
 ]
 
 
+def digest(cluster, command):
+    """What the program `properties` prints once every one of its trials has passed."""
+    (line,) = cluster.run(command, timeout=200).out.splitlines()
+    return line
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_properties_and_repeatable_bits(cluster, layout):
     program = f"{PROPERTIES} {LAYOUTS.index(layout)} 120 19"
-    assert (
-        cluster.run(f"{DS} {layout} {program}").out == cluster.run(f"{PMIX} {layout} {program}").out
+    assert digest(cluster, f"{DS} {layout} {program}") == digest(
+        cluster, f"{PMIX} {layout} {program}"
     )
 
 
 def test_every_node_count(boot):
     cluster = boot("-N13")
     for nodes in range(5, 14):
-        cluster.run(f"{DS} -N{nodes} -n{nodes + 2} {PROPERTIES} {nodes} 40 18")
+        assert digest(cluster, f"{DS} -N{nodes} -n{nodes + 2} {PROPERTIES} {nodes} 40 18")
 
 
+@pytest.mark.xdist_group("sanitized")
 @pytest.mark.parametrize("layout", ["-N1 -n3 -O", "-N3 -n5 -m cyclic", "-N4 -n5"])
 def test_properties_under_sanitizers(cluster, layout):
     # The leak checker misreads the thread-local storage of a library that dlopen has loaded.
     options = "ASAN_OPTIONS=intercept_tls_get_addr=0"
-    cluster.run(f"{options} {DS} {layout} {PROPERTIES}_sanitized 77 80 19", timeout=200)
+    assert digest(cluster, f"{options} {DS} {layout} {sanitized('properties')} 77 80 19")
 
 
 def test_results_that_bypass_the_cache(cluster):
-    cluster.run(
-        f"{DS} -N1 -n2 {PROPERTIES} 5 60 22 && {DS} -N2 -n3 {PROPERTIES} 5 60 22", timeout=200
-    )
+    for layout in ("-N1 -n2", "-N2 -n3"):
+        assert digest(cluster, f"{DS} {layout} {PROPERTIES} 5 60 22")
 
 
 @pytest.mark.parametrize(
@@ -105,7 +111,7 @@ def test_disagreement_is_an_error_on_every_rank(cluster, what, text, layout, cul
 @pytest.mark.parametrize("late", [0, 1])
 def test_waiting_leaves_the_cpu_to_others(cluster, late):
     ranks = cluster.run(f"{DS} -N2 -n4 {SCENARIO} wait {late}").records
-    assert all(rank["rc"] == 0 and rank["cpu_seconds"] < 0.2 for rank in ranks)
+    assert [(rank["rc"], rank["cpu_seconds"] < 0.2) for rank in ranks] == [(0, True)] * 4
 
 
 def test_footprint(boot):
@@ -114,6 +120,7 @@ def test_footprint(boot):
         "for n in n1 n2; do on-node $n mount -t tmpfs -o size=4k,nr_inodes=1 full /dev/shm; done"
     )
     result = cluster.run(f"{DS} -N2 -n3 {SCENARIO} footprint {16 << 20}")
+    assert len(result.records) == 3
     for rank, neighbours in zip(result.records, [2, 2, 1]):
         assert (rank["rc"], rank["caught_signals"], rank["ucx_variables"]) == (0, 0, 0)
         assert 0 < rank["shared_bytes"] <= neighbours * 8 << 20
@@ -122,8 +129,8 @@ def test_footprint(boot):
 
 def test_shortage_of_shared_memory_is_an_error(cluster):
     limited = "bash -c 'trap \"\" XFSZ; ulimit -f 1000; exec $0 who'"
-    for rank in cluster.run(f"{DS} -N1 -n2 {limited} {SCENARIO}").records:
-        assert rank["rc"] < 0 and "rank 0" in rank["error"]
+    ranks = cluster.run(f"{DS} -N1 -n2 {limited} {SCENARIO}").records
+    assert [rank["rc"] < 0 and "rank 0" in rank["error"] for rank in ranks] == [True] * 2
 
 
 def test_ucx_that_cannot_start_fails_every_rank(cluster):
@@ -136,6 +143,7 @@ def test_ucx_that_cannot_start_fails_every_rank(cluster):
         assert result.err == ""
 
 
+@pytest.mark.alone
 def test_512_ranks_on_64_nodes(boot):
     cluster = boot("-N64")
     step = f"-N64 -n512 --overcommit {SPY} {SCENARIO} footprint 30000"

@@ -13,6 +13,7 @@ from harness import (
     PYTHON,
     RUN,
     SCENARIO,
+    and_wait,
     need,
     need_torch,
     with_program,
@@ -139,7 +140,7 @@ def test_names_do_not_resolve_and_there_is_no_plugin(boot, knows_own_name):
     cluster = boot("--addresses ipv4 --plugin none")
     if knows_own_name:
         make_workstations(cluster)
-    tasks = cluster.tasks(f"sbatch --wait -N2 --wrap 'srun {RUN} PROBE'")
+    tasks = cluster.tasks(and_wait(f"sbatch -N2 --wrap 'srun {RUN} PROBE'"))
     assert tasks.values("MASTER_ADDR") == "10.77.0.2 10.77.0.2"
     assert tasks.values("GLOO_SOCKET_IFNAME") == "eth0 eth0"
     expect_ranks_to_meet(cluster, [f"srun -N1 {RUN} -n2", f"srun -N2 {RUN} -o addr=10.77.0.2"])

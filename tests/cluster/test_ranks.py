@@ -2,7 +2,7 @@
 
 import re
 
-from harness import DS, RUN
+from harness import DS, RUN, and_wait
 
 
 def test_uneven_nodes(cluster):
@@ -50,7 +50,7 @@ def test_master_is_not_the_first_name(cluster):
 
 def test_step_on_part_of_a_batch_job(cluster):
     wrap = "echo ${RANK-none} ${MASTER_ADDR-none} >script; srun -N1 -n1 -w n2 PROBE"
-    (task,) = cluster.tasks(f"sbatch --wait --distspawn -N2 -w n1,n2 --wrap '{wrap}'")
+    (task,) = cluster.tasks(and_wait(f"sbatch --distspawn -N2 -w n1,n2 --wrap '{wrap}'"))
     assert (task["WORLD_SIZE"], task["NODE_RANK"], task["MASTER_ADDR"]) == ("1", "0", "n2")
     assert (cluster.cwd / "script").read_text() == "none none\n"
 
@@ -81,8 +81,8 @@ def test_option_on_a_later_component_holds_for_all(cluster):
 
 
 def test_heterogeneous_batch_job(cluster):
-    job = "sbatch --wait --distspawn -n1 -w n3 : -n2 -w n2 : -n1 -w n1"
-    tasks = cluster.tasks(f"{job} --wrap 'srun --het-group=1,2 PROBE'")
+    job = "sbatch --distspawn -n1 -w n3 : -n2 -w n2 : -n1 -w n1"
+    tasks = cluster.tasks(and_wait(f"{job} --wrap 'srun --het-group=1,2 PROBE'"))
     assert (tasks.values("WORLD_SIZE"), tasks.values("MASTER_ADDR")) == ("3 3 3", "n2 n2 n2")
 
 
@@ -139,6 +139,7 @@ def test_without_the_option_nothing_changes(boot):
 def test_slurm_variables_are_left_alone(cluster):
     job = "salloc -N1 -n2 --gpus-per-task=1 -w n1"
     bare, ours = (cluster.tasks(f"{job} {launch}")[1] for launch in ("srun", DS))
+    assert {"SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"} <= bare.keys()
     for name in bare:
         if name.startswith("SLURM_") and not re.search(
             "PORT|PID|SLUID|JOB_?ID|JOB_NAME|TIME|PRIO", name

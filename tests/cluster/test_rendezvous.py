@@ -89,6 +89,7 @@ def weights_of_one_process(tmp_path_factory):
     return weights
 
 
+@pytest.mark.xdist_group("weights")
 @pytest.mark.parametrize("name", LAUNCHERS)
 def test_one_ddp_script_gets_the_weights_of_one_process(cluster, weights_of_one_process, name):
     result = cluster.run(f"{LAUNCHERS[name]} {PYTHON} {EXAMPLES}/ddp.py weights", timeout=120)

@@ -52,8 +52,8 @@ def test_the_script_and_sibling_steps_go_on(cluster):
         f"""srun --overlap bash -c 'until [[ -e ended ]]; do sleep 0.05; done; echo sibling' &
         srun --overlap {job} ''; echo "code $?"; touch ended; wait""",
     )
-    cluster.run(f"sbatch --distspawn -W -N2 -n4 -o out -e err {script}")
-    assert (cluster.cwd / "out").read_text().splitlines() == ["code 7"] + ["sibling"] * 4
+    out = cluster.batch(f"sbatch --distspawn -N2 -n4 -e err {script}")
+    assert out.splitlines() == ["code 7"] + ["sibling"] * 4
 
 
 def test_a_cancelled_step_blames_no_rank(cluster):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import DS, FAILURE
+from harness import DS, FAILURE, and_wait
 
 
 @pytest.mark.parametrize("command", ["srun {} true", "sbatch {} --wrap true", "salloc {} true"])
@@ -26,7 +26,7 @@ def test_words_add_up_and_the_later_wins(boot):
         "#SBATCH --distspawn=node\n#SBATCH --distspawn=addr=job,port=2002\n"
         "srun --distspawn=port=2003 --distspawn=no-deterministic $*",
     )
-    (task,) = cluster.tasks(f"sbatch --wait -n1 {script}")
+    (task,) = cluster.tasks(and_wait(f"sbatch -n1 {script}"))
     assert (task["DISTSPAWN_MEM"], task["DISTSPAWN_MODE"]) == ("none", "node")
     assert (task["MASTER_ADDR"], task["MASTER_PORT"]) == ("job", "2003")
     assert "CUBLAS_WORKSPACE_CONFIG" not in task
@@ -43,7 +43,8 @@ def test_bad_site_word_fails_only_those_who_ask(boot, listing):
     cluster = boot(f"--site bnid=near {listing}")
     (message,) = cluster.run(f"{DS} true", status=FAILURE).messages
     assert "plugstack.conf" in message and "'bnid'" in message
-    cluster.run(f"srun true && {DS}=off true && sbatch --wait --wrap true")
+    cluster.run(f"srun true && {DS}=off true")
+    cluster.batch("sbatch --wrap true")
 
 
 @pytest.mark.parametrize("listing", ["", "--required"])
@@ -58,8 +59,8 @@ def test_refusal_on_the_nodes_is_said_once_and_drains_none(boot, listing):
         result = cluster.run(f"{DS}={words} -N2 -n4 echo ran", status=1)
         assert (result.out, len(result.messages)) == ("", 1), result.err
         assert text in result.messages[0]
-    batch = "sbatch --wait --distspawn=iface=ib9 -o log --wrap 'srun true || echo script goes on'"
-    assert "script goes on" in cluster.run(f"{batch} && cat log").out
+    batch = "sbatch --distspawn=iface=ib9 --wrap 'srun true || echo script goes on'"
+    assert "script goes on" in cluster.batch(batch)
 
 
 def test_verbose(cluster):

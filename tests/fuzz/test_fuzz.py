@@ -2,13 +2,12 @@
 
 import os
 import re
-import shutil
 import struct
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, SOURCE, need, run
+from harness import sanitized
 
 HERE = Path(__file__).parent
 RUNS = int(os.environ.get("DISTSPAWN_FUZZ_RUNS", 10000))
@@ -38,37 +37,13 @@ SEEDS = {
 }
 
 
-@pytest.fixture(scope="module")
-def clang(tmp_path_factory):
-    """The command that links a target with the product, all instrumented."""
-    need(shutil.which("clang"), "clang")
-    folder = tmp_path_factory.mktemp("fuzz")
-    query = "flags:; @echo $(AM_CPPFLAGS); echo $(HWLOC_LIBS) $(NUMA_LIBS) $(PMIX_LIBS)"
-    answer = run("make", "-sC", BUILD, "--eval", query, "flags", f"srcdir={SOURCE}", env={})
-    flags, libraries = map(str.split, answer.out.splitlines())
-    command = ["clang", "-g", "-O1", "-w", *flags, f"-I{BUILD}", f"-I{SOURCE}/plugin"]
-    command += ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
-    sources = [
-        SOURCE / f"plugin/{name}.c" for name in ("common/master", "common/channel", "srun_master")
-    ]
-    for part in ("base", "net", "topo", "launch", "control", "boot"):
-        sources += (SOURCE / "lib" / part).glob("*.c")
-    run(*command, "-c", *(s for s in sources if "pmix" not in s.name), cwd=folder, timeout=300)
-    run("ar", "rcs", "product.a", *folder.glob("*.o"), cwd=folder)
-    # No target reaches Slurm, whose functions a plugin finds in its host.
-    unresolved = "-no-pie", "-Wl,--unresolved-symbols=ignore-in-object-files"
-    return lambda *arguments: run(
-        *command, *arguments, folder / "product.a", *libraries, *unresolved
-    )
-
-
+@pytest.mark.xdist_group("sanitized")
 @pytest.mark.parametrize("target", sorted(path.stem for path in HERE.glob("*.c")))
-def test_fuzz(cluster, clang, target):
-    clang(HERE / f"{target}.c", "-o", cluster.cwd / "target")
+def test_fuzz(cluster, target):
+    fuzzer = sanitized(f"fuzz-{target}")
     (cluster.cwd / "corpus").mkdir()
     for index, seed in enumerate(SEEDS[target]):
         (cluster.cwd / f"corpus/{index}").write_bytes(seed)
-    # Before clang 18, ASan can crash under the wide address randomization of new kernels.
-    command = f"setarch -R ./target -seed=1 -runs={RUNS} -max_len=20000 -close_fd_mask=2 corpus"
+    command = f"{fuzzer} -seed=1 -runs={RUNS} -max_len=20000 -close_fd_mask=2 corpus"
     log = cluster.run(command, timeout=60 + RUNS // 500).err
     assert f"Done {RUNS} runs" in log and int(re.findall(r"cov: (\d+)", log)[-1]) > 20

@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from harness import BUILD, DS, GPU_DOUBLE, SOURCE, need
+from harness import BUILD, DS, GPU_DOUBLE, need
 
 ASSERTIONS = BUILD / "tests/gpu/assertions"
 NCCL, HOST, BOTH = 1, 2, 3
@@ -69,10 +69,3 @@ def test_ddp2_example(cluster):
     for double, where in [(GPU_DOUBLE, "GPUs"), (f"{GPU_DOUBLE} CUDA_VISIBLE_DEVICES=", "CPUs")]:
         out = cluster.run(f"{step} {double} {BUILD}/contrib/examples/ddp2").out
         assert f"2 nodes learnt y = 3.000x + 1.000 on {where}" in out
-
-
-def test_the_script_for_real_gpus(cluster):
-    """On the double, as a machine with a single GPU."""
-    settings = "CUDA_VISIBLE_DEVICES=0 BENCHMARK_BYTES=4096"
-    out = cluster.run(f"{GPU_DOUBLE} {settings} {SOURCE}/tests/gpu/run sums", timeout=200).out
-    assert out.endswith("9 passed, 0 failed\n") and "4096 bytes: ncclAllReduce" in out

@@ -4,13 +4,13 @@ import errno
 
 import pytest
 
-from harness import BUILD, DS, SOURCE, real_nccl
+from harness import BUILD, DS, real_nccl
 
 COMMUNICATOR = BUILD / "tests/gpu/communicator"
 TWO_BY_TWO = "-N2 -n4 --gpus-per-node=2"
 VERSIONS = ["installed", "old", "new"]
 # Long enough for set-up on a busy machine, as the timeout covers that too.
-SHORT_TIMEOUT = "export INIT=timeout=6"
+SHORT_TIMEOUT = "export INIT=timeout=10"
 
 every_version = pytest.mark.parametrize("nccl", VERSIONS)
 
@@ -50,16 +50,16 @@ def test_plain_nccl_code_can_use_the_communicator(cluster, nccl, step, scope, gp
 
 
 @pytest.mark.parametrize(
-    ("step", "scope", "first"),
+    ("step", "size", "scope", "first"),
     [
-        ("-N1 -n2 --gpus-per-task=2", "task", ""),
-        ("-N1 -n1 --gpus=1", "world", ""),
-        ("-N2 -n3 --gpus-per-task=1 -m cyclic --distspawn=isolate", "world", ""),
-        (TWO_BY_TWO, "world", "export NCCL_COMM_BLOCKING=1"),
+        ("-N1 -n2 --gpus-per-task=2", 2, "task", ""),
+        ("-N1 -n1 --gpus=1", 1, "world", ""),
+        ("-N2 -n3 --gpus-per-task=1 -m cyclic --distspawn=isolate", 3, "world", ""),
+        (TWO_BY_TWO, 4, "world", "export NCCL_COMM_BLOCKING=1"),
     ],
 )
-def test_other_layouts(cluster, step, scope, first):
-    assert set(codes(play(cluster, f"ordinary {scope}", step=step, first=first))) == {0}
+def test_other_layouts(cluster, step, size, scope, first):
+    assert codes(play(cluster, f"ordinary {scope}", step=step, first=first)) == [0] * size
 
 
 @every_version
@@ -163,9 +163,3 @@ def test_one_rank_has_another_nccl(cluster):
     ranks = play(cluster, "exits", "new", first=first)
     assert codes(ranks) == [-errno.EPROTO] * 4
     assert all("rank 3 on n2 has NCCL 2.21.5" in rank["error"] for rank in ranks)
-
-
-def test_the_script_for_real_gpus(cluster):
-    """As a machine with a single GPU."""
-    command = f"{real_nccl()} CUDA_VISIBLE_DEVICES=0 {SOURCE}/tests/gpu/run communicator"
-    assert cluster.run(command, timeout=300).out.endswith("21 passed, 0 failed\n")

@@ -19,6 +19,8 @@ DEVICES = (
 CLOSEST = f"srun --distspawn -n4 --gres=gpu:4 --gpu-bind=closest {DEVICES}"
 NODE_0, NODE_1 = 0b0011, 0b1100  # CPU masks
 
+pytestmark = pytest.mark.xdist_group("guests")
+
 
 def run_steps(folder, steps, constrain_devices):
     need(platform.machine() == "x86_64" and PLUGIN.exists(), "the plugin, on x86-64")
@@ -81,9 +83,11 @@ def test_shared_memory_is_on_its_writers_node(open_node):
 
 
 def test_a_program_can_check_its_binding(open_node):
-    for rank in ranks(open_node["near"]):
-        checks = rank["binding"], rank["after_straying"], rank["without_policy"]
-        assert checks == (0, -errno.EXDEV, -errno.EXDEV)
+    checks = [
+        (rank["binding"], rank["after_straying"], rank["without_policy"])
+        for rank in ranks(open_node["near"])
+    ]
+    assert checks == [(0, -errno.EXDEV, -errno.EXDEV)] * 2
 
 
 def test_a_users_file_is_not_opened_as_root(open_node):

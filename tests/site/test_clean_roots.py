@@ -10,11 +10,13 @@ from harness import SOURCE, TOOLS, code_blocks, run
 SUITE = os.environ.get("DISTSPAWN_SUITE", "trixie")
 # These take long, and ask nothing of Slurm that other tests do not.
 SLOW = (
-    "512 or every_node_count or repeatable_bits or test_faults or batch_script"
+    "512 or every_node_count or repeatable_bits or sanitizers or test_faults or batch_script"
     " or ddp_script and not pmix"
 )
 NEEDS_MPI = "world_of_one"
 APT = "apt-get -qq install --no-install-recommends"
+
+uses_packages = pytest.mark.xdist_group("packages")
 
 
 def in_root(suite, script, *shared):
@@ -37,17 +39,20 @@ def built(tmp_path_factory):
     return in_root("bookworm", script, folder), folder
 
 
+@uses_packages
 def test_the_readmes_first_command(built):
     out, _ = built
     assert "quickstart: installing" in out and re.search(r"NCCL: +no", out)
     assert re.search(r"rank \d.* n1", out) and re.search(r"rank \d.* n2", out)
 
 
+@uses_packages
 def test_the_rpm_is_tied_to_its_slurm(built):
     out, _ = built
     assert "slurm >= 22.05\nslurm < 22.06\n" in out and "plugstack.conf.d/zz-distspawn.conf" in out
 
 
+@uses_packages
 def test_the_debs_install_and_run(built):
     _, folder = built
     _, install, check = code_blocks("docs/admins.md", "sh")
@@ -67,7 +72,7 @@ def test_the_debs_install_and_run(built):
 
 def test_the_cluster_tests_on_another_slurm():
     script = f"""contrib/quickstart build
-        {APT} python3-pytest nftables procps
+        {APT} python3-pytest python3-pytest-xdist nftables procps
         export DISTSPAWN_TOOLS={TOOLS}
         make -sC build -j2 check PYTEST_FLAGS="-q cluster -k 'not ({NEEDS_MPI} or {SLOW})'" """
     out = in_root(SUITE, script, TOOLS / "torch", "/usr/local/cuda")

@@ -1,0 +1,32 @@
+/*
+ * NCCL waits for a peer by spinning on accept and recv. The tests run more ranks than there are
+ * cores, so that would keep the peer from running. Here each call that finds nothing waits a
+ * moment.
+ */
+#include <errno.h>
+#include <poll.h>
+#include <stddef.h>
+#include <sys/socket.h>
+
+static ssize_t pause_if_empty(ssize_t result, int fd)
+{
+    if (result < 0 && errno == EAGAIN) {
+        poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 1);
+        errno = EAGAIN;
+    }
+    return result;
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
+int accept(int fd, struct sockaddr *address, socklen_t *length)
+{
+    return (int)pause_if_empty(accept4(fd, address, length, 0), fd);
+}
+
+ssize_t recv(int fd, void *buffer, size_t size, int flags)
+{
+    return pause_if_empty(recvfrom(fd, buffer, size, flags, NULL, NULL), fd);
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -137,9 +137,8 @@ def test_ucx_that_cannot_start_fails_every_rank(cluster):
     broken = "bash -c '((SLURM_NODEID)) && export UCX_TLS=none; exec $0 who'"
     for launcher in (DS, PMIX):
         result = cluster.run(f"{launcher} -N2 -n4 {broken} {SCENARIO}")
-        assert ["rank 2 on n2 cannot start: UCX" in r["error"] for r in result.records] == [
-            True
-        ] * 4
+        causes = [rank["error"][:30] for rank in result.records]
+        assert causes == ["rank 2 on n2 cannot start: UCX"] * 4, result.out
         assert result.err == ""
 
 

@@ -26,7 +26,7 @@ def test_words_add_up_and_the_later_wins(boot):
         "#SBATCH --distspawn=node\n#SBATCH --distspawn=addr=job,port=2002\n"
         "srun --distspawn=port=2003 --distspawn=no-deterministic $*",
     )
-    (task,) = cluster.tasks(and_wait(f"sbatch -n1 {script}"))
+    (task,) = cluster.tasks(and_wait(f"sbatch -n1 {script} PROBE"))
     assert (task["DISTSPAWN_MEM"], task["DISTSPAWN_MODE"]) == ("none", "node")
     assert (task["MASTER_ADDR"], task["MASTER_PORT"]) == ("job", "2003")
     assert "CUBLAS_WORKSPACE_CONFIG" not in task

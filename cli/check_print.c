@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/macros.h"
 #include "gpu/probe.h"
 
@@ -57,18 +58,6 @@ void check_print_table(const struct report *report)
         printf("FAULT: %s\n", report->faults[i]);
 }
 
-static void print_string(const char *before, const char *text)
-{
-    printf("%s\"", before);
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        if (*c < ' ' || *c > '~' || *c == '"' || *c == '\\')
-            printf("\\u%04x", *c);
-        else
-            putchar(*c);
-    }
-    putchar('"');
-}
-
 void check_print_json(const struct report *report)
 {
     static const char *const test_names[] = {"host", "nccl", "staged"};
@@ -79,7 +68,7 @@ void check_print_json(const struct report *report)
         const struct rank_result *result = &report->results[rank];
 
         printf("%s\n  {\"rank\": %d", rank ? "," : "", rank);
-        print_string(", \"node\": ", result->node);
+        json_print_string(stdout, ", \"node\": ", result->node);
         printf(", \"gpus\": [%s], \"cpus\": \"%s\", \"numa\": \"%s\", \"binding\": \"%s\"}",
                result->gpus, result->cpus, result->numa, binding_names[result->binding]);
     }
@@ -93,9 +82,9 @@ void check_print_json(const struct report *report)
     }
     fputs("}, \"left_out\": [", stdout);
     if (report->left_out)
-        print_string("", report->left_out);
+        json_print_string(stdout, "", report->left_out);
     fputs("], \"faults\": [", stdout);
     for (int i = 0; i < report->fault_count; i++)
-        print_string(i ? ",\n  " : "\n  ", report->faults[i]);
+        json_print_string(stdout, i ? ",\n  " : "\n  ", report->faults[i]);
     puts("]}");
 }

@@ -1,6 +1,6 @@
 /*
  * `distspawn run`: plans this node's workers and forks a supervisor, which starts and watches them.
- * This process forwards signals to the supervisor, and then reports the outcome.
+ * This process forwards signals to the supervisor, and then prints the verdict.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -8,9 +8,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cli.h"
 #include "control/descendants.h"
-#include "control/supervisor.h"
+#include "control/launcher.h"
+#include "control/notice.h"
+#include "control/signals.h"
 
 static const char usage[] =
     "Usage: distspawn run [OPTION]... [--] COMMAND [ARGUMENT]...\n"
@@ -39,30 +42,46 @@ static bool has_exited(pid_t pid)
     return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0 || info.si_pid == pid;
 }
 
-static struct outcome run_supervisor(struct worker_group *group)
+static void run_supervisor(struct worker_group *group, struct verdict *verdict)
 {
-    sigset_t signals, original_mask;
-    siginfo_t info;
-    int pipe;
+    struct launcher launcher;
+    sigset_t signals, blocked, original_mask;
 
     signal(SIGCHLD, SIG_DFL);
-    supervisor_signals(&signals);
+    signals_of_launcher(&signals);
     sigaddset(&signals, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &signals, &original_mask);
+    blocked = signals;
+    sigaddset(&blocked, SIGNAL_FROM_LAUNCHER); /* until the supervisor is ready for it */
+    sigprocmask(SIG_BLOCK, &blocked, &original_mask);
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* adopt the workers if the supervisor is killed */
 
-    pid_t supervisor = supervisor_start(group, &original_mask, &pipe);
-    if (supervisor < 0)
-        return outcome_of_error(supervisor);
-    while (!has_exited(supervisor))
-        if (sigwaitinfo(&signals, &info) > 0 && info.si_signo != SIGCHLD &&
-            info.si_code != SI_KERNEL)
-            kill(supervisor, info.si_signo);
+    int rc = launcher_start(&launcher, group, &original_mask, program_invocation_name);
+    if (rc < 0) {
+        verdict_set_error(verdict, rc);
+        return;
+    }
+    while (!has_exited(launcher.supervisor)) {
+        int received = sigwaitinfo(&signals, NULL);
 
-    struct outcome outcome = supervisor_join(supervisor, pipe);
-    if (outcome.error == EINTR)
+        if (received > 0 && received != SIGCHLD)
+            sigqueue(launcher.supervisor, SIGNAL_FROM_LAUNCHER, (union sigval){received});
+    }
+    launcher_wait(&launcher, verdict);
+    if (verdict->error == EINTR)
         descendants_kill();
-    return outcome;
+}
+
+static void announce(const struct worker_group *group, const struct verdict *verdict)
+{
+    struct notice notice = {NOTICE_VERDICT, .value = verdict->exit_code};
+
+    /* Under srun all nodes share one output, so each speaks only of errors of its own. */
+    if (group->node_info.is_coordinator || !group->node_info.from_slurm ||
+        verdict->cause == CAUSE_ERROR)
+        verdict_print(verdict, getenv("SLURM_JOB_ID"), "");
+    /* Under srun --distspawn this launcher is a rank too, and a second verdict would name that. */
+    if (verdict->cause > CAUSE_ERROR && text_to_int(getenv("RANK"), 0, INT_MAX, &notice.rank))
+        fd_close(&(int){notice_send(notice)});
 }
 
 int run_main(int argc, char **argv)
@@ -79,16 +98,14 @@ int run_main(int argc, char **argv)
         cli_usage_error("no command to run");
 
     struct worker_group group = {&arguments, execute, argv + 1 + operand, .may_print = true};
+    struct verdict verdict;
     int rc = worker_group_plan(&group);
-    struct outcome outcome = rc < 0 ? outcome_of_error(rc) : run_supervisor(&group);
 
-    /*
-     * Under srun all nodes share one output, so only node 0 reports the failure of a worker. Each
-     * node still reports any other error itself.
-     */
-    if (outcome.exit_code != 0 &&
-        (group.node_info.is_coordinator || !group.node_info.from_slurm || outcome.error != ECHILD))
-        fprintf(stderr, "distspawn: %s\n", outcome.text);
+    if (rc < 0)
+        verdict_set_error(&verdict, rc);
+    else
+        run_supervisor(&group, &verdict);
+    announce(&group, &verdict);
     worker_group_clear(&group);
-    return outcome.exit_code;
+    return verdict.exit_code;
 }

@@ -1,17 +1,45 @@
-# What the plugin, the command and the library share.
-noinst_LTLIBRARIES += lib/liblaunch.la
-lib_liblaunch_la_SOURCES = \
+# What needs only the C library, so that the static supervisor can be linked with it.
+noinst_LTLIBRARIES += lib/libcore.la
+lib_libcore_la_SOURCES = \
+	lib/base/buffer.c lib/base/buffer.h \
 	lib/base/clock.h \
 	lib/base/env.c lib/base/env.h \
 	lib/base/error.c lib/base/error.h \
 	lib/base/futex.h \
 	lib/base/idset.c lib/base/idset.h \
+	lib/base/json.c lib/base/json.h \
 	lib/base/macros.h \
 	lib/base/text.c lib/base/text.h \
+	lib/net/link.c lib/net/link.h \
 	lib/net/listener.c lib/net/listener.h \
+	lib/net/loop.c lib/net/loop.h \
+	lib/net/message.c lib/net/message.h \
 	lib/net/network.c lib/net/network.h \
 	lib/net/port.c lib/net/port.h \
 	lib/net/socket.c lib/net/socket.h \
+	lib/net/socket_resolve.c \
+	lib/control/blame.c lib/control/blame.h \
+	lib/control/coordinator.c lib/control/coordinator.h \
+	lib/control/coordinator_server.c lib/control/coordinator_server.h \
+	lib/control/descendants.c lib/control/descendants.h \
+	lib/control/log_folder.c lib/control/log_folder.h \
+	lib/control/lost_peer.c lib/control/lost_peer.h \
+	lib/control/notice.c lib/control/notice.h \
+	lib/control/oom.c lib/control/oom.h \
+	lib/control/output.c lib/control/output.h \
+	lib/control/pipes.c lib/control/pipes.h \
+	lib/control/protocol.c lib/control/protocol.h \
+	lib/control/signals.c lib/control/signals.h \
+	lib/control/supervisor.c lib/control/supervisor.h \
+	lib/control/supervisor_ending.c \
+	lib/control/supervisor_evidence.c \
+	lib/control/tail.c lib/control/tail.h \
+	lib/control/verdict.c lib/control/verdict.h \
+	lib/control/verdict_json.c
+
+# What the plugin, the command and the library share.
+noinst_LTLIBRARIES += lib/liblaunch.la
+lib_liblaunch_la_SOURCES = \
 	lib/topo/driver.c lib/topo/driver.h \
 	lib/topo/machine.c lib/topo/machine.h \
 	lib/topo/machine_load.c \
@@ -25,19 +53,17 @@ lib_liblaunch_la_SOURCES = \
 	lib/launch/placement.c lib/launch/placement.h \
 	lib/launch/plan.c lib/launch/plan.h \
 	lib/launch/supplied.c lib/launch/supplied.h
-lib_liblaunch_la_LIBADD = $(HWLOC_LIBS) $(NUMA_LIBS)
+lib_liblaunch_la_LIBADD = lib/libcore.la $(HWLOC_LIBS) $(NUMA_LIBS)
 
 # What distspawn run and distspawn_spawn share.
 noinst_LTLIBRARIES += lib/libcontrol.la
 lib_libcontrol_la_SOURCES = \
 	lib/control/arguments.c lib/control/arguments.h \
-	lib/control/coordinator.c lib/control/coordinator.h \
-	lib/control/coordinator_join.c \
-	lib/control/descendants.c lib/control/descendants.h \
-	lib/control/exit_status.h \
 	lib/control/hostlist.c lib/control/hostlist.h \
+	lib/control/join.c lib/control/join.h \
+	lib/control/join_serve.c \
+	lib/control/launcher.c lib/control/launcher.h \
 	lib/control/node_info.c lib/control/node_info.h \
-	lib/control/supervisor.c lib/control/supervisor.h \
 	lib/control/worker_group.c lib/control/worker_group.h
 lib_libcontrol_la_LIBADD = lib/liblaunch.la
 

@@ -56,11 +56,12 @@ AC_MSG_CHECKING([for Slurm's headers])
 SLURM_CFLAGS=${ds_dir:+-isystem $ds_dir/include}
 DS_CHECK_USABLE([SLURM], [slurm/spank.h], [return ESPANK_SUCCESS;])
 AC_MSG_RESULT([$ds_found])
-ds_saved_cppflags=$CPPFLAGS CPPFLAGS="$CPPFLAGS $SLURM_CFLAGS"
-AC_CHECK_DECL([slurm_free_ctl_conf], [],
-    [AC_DEFINE([slurm_free_ctl_conf], [slurm_free_conf], [Its name in Slurm 26.05.])],
-    [#include <slurm/slurm.h>])
-CPPFLAGS=$ds_saved_cppflags
+AS_IF([test "$ds_found" = yes], [
+    AC_MSG_CHECKING([whether a program can be linked statically])
+    ds_saved_ldflags=$LDFLAGS LDFLAGS="$LDFLAGS -static"
+    AC_LINK_IFELSE([AC_LANG_PROGRAM()], [AC_MSG_RESULT([yes])],
+        [AC_MSG_ERROR([the plugin's supervisor needs the static C library; install libc6-dev (RPM: glibc-static), or give --without-slurm])])
+    LDFLAGS=$ds_saved_ldflags])
 ])
 
 # DS_LOCATE(PREFIX, HEADER, LIBRARY, DIRECTORIES)

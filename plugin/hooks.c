@@ -8,9 +8,10 @@
  *   local_user_init  srun, step created      user  choose master address and ports    srun.c
  *   user_init        slurmstepd (remote)     (1)   discover the node, before forking  slurmstepd.c
  *   task_init        each task, before exec  user  plan, bind, export the variables   task.c
- *   task_exit        slurmstepd              root  report the first failed task       slurmstepd.c
+ *                                                  and fork, to exec the supervisor   supervisor_*.c
+ *   task_exit        slurmstepd              root  report what no supervisor has      slurmstepd.c
  *   exit             slurmstepd              root  clean up                           slurmstepd.c
- *   exit             srun                    user  exit with the failed rank's code   srun.c
+ *   exit             srun                    user  print the verdict, set the code    srun.c
  *
  *   (1) The effective uid is the user's, and the real uid is still root's.
  *

@@ -1,7 +1,8 @@
 /*
  * Chooses the step's master: the address of rank 0's node, and the ports to use there. Usually
  * slurmctld says which node that is. Otherwise, and under iface=, the nodes ask srun, and rank 0's
- * request supplies its node and address. Runs in srun (local context), as the user.
+ * request supplies its node and address. The folder for logs= reaches the nodes by the same two
+ * ways. Runs in srun (local context), as the user.
  */
 #pragma once
 
@@ -15,6 +16,7 @@ struct master_choice {
     int components;
     struct port_locks locks;
     char text[MASTER_TEXT_MAX]; /* from master_format; empty until the choice is made */
+    char log_folder[PATH_MAX];
     /* From the nodes that have asked. */
     char first_node[HOST_MAX], other_node[HOST_MAX], address[HOST_MAX];
 };
@@ -26,5 +28,5 @@ bool master_choice_make(struct master_choice *choice);
  * The answer to a node's MESSAGE_ASK_MASTER. It is empty until rank 0 has asked, and in a
  * heterogeneous step another node too.
  */
-const char *master_choice_answer(struct master_choice *choice,
-                                 const struct channel_message *request);
+void master_choice_answer(struct master_choice *choice, const struct channel_message *request,
+                          struct channel_answer *answer);

@@ -11,6 +11,7 @@
 #include "launch/export.h"
 #include "launch/supplied.h"
 #include "task_leader.h"
+#include "task_supervisor.h"
 
 static int read_number(const struct task *task, const char *name, int *value)
 {
@@ -94,7 +95,7 @@ static int supply_tasks_per_node(const struct task *task)
     return supplied_set(env, "SLURM_NTASKS_PER_NODE", value);
 }
 
-static int apply_plan(const struct task *task)
+static int apply_plan(struct task *task)
 {
     const struct step *step = task->step;
     const struct shared_plan *shared = &step->shared_plan;
@@ -111,6 +112,8 @@ static int apply_plan(const struct task *task)
         .node_count = task->node_count,
         .master = shared->header->master.host,
         .secret = task->channel.handshake.secret,
+        .supervisor = task_supervisor_listen(task),
+        .has_terminal = isatty(STDOUT_FILENO),
         .ports = shared->header->master.ports,
         .network = &shared->header->network,
         .placement = &shared->placements[task->local_id],
@@ -137,8 +140,10 @@ static int start(struct task *task)
         return error_set(EINVAL, "%s: %s", task->node, task->step->error);
     if (rc == 0)
         rc = record_allocation(task);
-    if (rc == 0 && task->local_id == 0)
+    if (rc == 0 && task->local_id == 0) {
+        task_supervisor_prepare_node(task);
         rc = leader_prepare_node(task);
+    }
     if (rc < 0)
         return rc;
     return shared_plan_await_plan(shared) ? apply_plan(task) : -ECANCELED;
@@ -146,13 +151,15 @@ static int start(struct task *task)
 
 void task_start(spank_t spank, struct step *step)
 {
-    struct task task = {.spank = spank, .step = step, .env = step_env(spank)};
+    struct task task = {.spank = spank, .step = step, .env = step_env(spank), .relay_socket = -1, .notice_socket = -1};
 
     channel_find(&task.channel, &task.env);
 
     int rc = start(&task);
-    if (rc == 0)
+    if (rc == 0) {
+        task_supervisor_start(&task);
         return;
+    }
     if (rc != -ECANCELED) /* otherwise another task's failure is the cause */
         task_report(&task, MESSAGE_REFUSAL, "%s", error_text());
     _exit(1); /* as Slurm would for a required plugin */

@@ -10,5 +10,5 @@
 /* Finds the master, makes the plan, and publishes both in the shared plan. */
 int leader_prepare_node(const struct task *task);
 
-/* The first part of leader_prepare_node: fills in the shared plan's master and network. */
+/* The first part of leader_prepare_node: fills in the shared plan's master, network and logs. */
 int leader_prepare_network(const struct task *task);

@@ -16,18 +16,19 @@
 #define MASTER_SECONDS 900
 #define ASK_ATTEMPTS 3
 
-static int ask_srun(const struct task *task, const char *address, char answer[MASTER_TEXT_MAX])
+static int ask_srun(const struct task *task, const char *address, struct channel_answer *answer)
 {
     struct channel_message message = {.kind = MESSAGE_ASK_MASTER, .rank = task->rank};
     double deadline = clock_now() + MASTER_SECONDS, pause = 0.002;
     int failures = 0;
 
+    text_copy(message.step, sizeof message.step, task->name);
     text_copy(message.node, sizeof message.node, task->node);
     text_copy(message.text, sizeof message.text, address);
     while (clock_now() < deadline) {
         int rc = channel_send(&task->channel, &message, answer);
 
-        if (rc == 0 && *answer)
+        if (rc == 0 && *answer->master)
             return 0;
         if (rc < 0 && ++failures == ASK_ATTEMPTS)
             return error_set(-rc,
@@ -63,14 +64,16 @@ static int find_master(const struct task *task, struct master *master, const cha
 {
     const struct options *options = &task->step->options;
     bool by_interface = *own_address && !*options->addr;
-    char text[MASTER_TEXT_MAX];
+    struct channel_answer answer;
     int rc = 0;
 
-    text_copy(text, sizeof text, task_variable(task, SRUN_VAR_MASTER));
-    if (!*text || (by_interface && task->node_count > 1))
-        rc = ask_srun(task, own_address, text);
-    if (rc < 0 || (rc = master_parse(master, text)) < 0)
+    text_copy(answer.master, sizeof answer.master, task_variable(task, SRUN_VAR_MASTER));
+    text_copy(answer.log_folder, PATH_MAX, task_variable(task, SRUN_VAR_LOG_FOLDER));
+    if (!*answer.master || (by_interface && task->node_count > 1))
+        rc = ask_srun(task, own_address, &answer);
+    if (rc < 0 || (rc = master_parse(master, answer.master)) < 0)
         return rc;
+    text_copy(task->step->shared_plan.header->log_folder, PATH_MAX, answer.log_folder);
     if (*options->addr)
         text_copy(master->host, sizeof master->host, options->addr);
     else if (by_interface && task->rank == 0)

@@ -7,7 +7,7 @@
 void task_report(const struct task *task, enum message_kind kind, const char *format, ...)
 {
     struct shared_header *header = task->step->shared_plan.header;
-    struct channel_message message = {.kind = kind, .rank = task->rank, .exit_code = 1};
+    struct channel_message message = {.kind = kind, .rank = task->rank, .size = task->size};
     va_list arguments;
 
     va_start(arguments, format);

@@ -14,6 +14,9 @@ struct task {
     char node[HOST_MAX];
     char name[32]; /* JOB.STEP, with the id that the user knows for a heterogeneous job */
     int rank, size, local_id, node_rank, node_count;
+    /* For the supervisor to listen on, or -1. */
+    int relay_socket, notice_socket;
+    char notice_name[LOCAL_NAME_MAX];
 };
 
 /*

@@ -7,7 +7,7 @@ Release:        1%{?dist}
 Summary:        Launch, plan and check training jobs
 License:        Apache-2.0
 Source0:        distspawn-%{version}.tar.gz
-BuildRequires:  gcc make pkgconfig hwloc-devel numactl-devel pmix-devel ucx-devel slurm-devel
+BuildRequires:  gcc glibc-static make pkgconfig hwloc-devel numactl-devel pmix-devel ucx-devel slurm-devel
 Requires:       %{name}-libs = %{version}-%{release}
 
 %description
@@ -87,4 +87,5 @@ install -Dm644 -T %{buildroot}%{_datadir}/distspawn/plugstack.conf \
 %license LICENSE
 %config(noreplace) %{_sysconfdir}/slurm/plugstack.conf.d/zz-distspawn.conf
 %{_libdir}/slurm/distspawn.so
+%{_libdir}/slurm/distspawn-supervisor
 %{_mandir}/man8/*

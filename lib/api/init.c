@@ -11,6 +11,7 @@
 #include "api/private.h"
 #include "base/text.h"
 #include "boot/rendezvous.h"
+#include "control/notice.h"
 #include "net/listener.h"
 #include "topo/visible.h"
 
@@ -125,12 +126,16 @@ static int join_other_ranks(distspawn_t *ds)
 {
     struct rank_info *rank_info = &ds->rank_info;
     struct start start = {.ds = ds};
-    int rc = 0;
+    int rc = 0, notice = -1;
 
+    /* The supervisor can then tell that we wait for a rank which has exited. */
+    if (rank_info->from_our_launcher && rank_info->size > 1)
+        notice = notice_send((struct notice){NOTICE_RENDEZVOUS, rank_info->rank, rank_info->size});
     if (rank_info->settings.rendezvous == RENDEZVOUS_PMIX)
         rc = pmix_exchange(&ds->comm.peer_table, rank_info, make_peer_info, &start);
     else if (rank_info->size > 1)
         rc = tcp_exchange(&ds->comm.peer_table, rank_info, make_peer_info, &start);
+    fd_close(&notice);
     if (rc == 0 && rank_info->size > 1)
         rc = create_communicator(&ds->comm, start.segment_socket, rank_info);
     listener_destroy(start.segment_socket);

@@ -7,7 +7,7 @@
 
 #include "base/macros.h"
 #include "base/text.h"
-#include "control/supervisor.h"
+#include "control/launcher.h"
 #include "distspawn.h"
 #include "launch/bind.h"
 
@@ -42,7 +42,7 @@ static int work(const struct worker_group *worker_group)
     distspawn_t *ds;
     int rc = call(worker_group, &ds);
 
-    /* A failed worker exits without finalizing, so that its exit is the first to be seen. */
+    /* A failed worker does not finalize, which might wait for the others. */
     if (rc == 0)
         distspawn_finalize(ds);
     return rc;
@@ -72,23 +72,23 @@ static int set_undoably(const struct env *env, const char *name, const char *val
     return process_env.set(&process_env, name, value);
 }
 
-static struct outcome run_in_caller(struct worker_group *worker_group)
+static int run_in_caller(struct worker_group *worker_group, int *failed_rank)
 {
     struct undo undo = {0};
     distspawn_t *ds = NULL;
-    int rc = bind_current_cpus(&undo.cpus), rank = -1;
+    int rc = bind_current_cpus(&undo.cpus);
 
     get_mempolicy(&undo.policy, undo.numa.words, IDSET_LIMIT, NULL, 0);
     if (rc == 0 && (rc = worker_group_join(worker_group)) == 0)
-        rc = worker_group_become_worker(worker_group, 0,
+        rc = worker_group_become_worker(worker_group, 0, NULL,
                                         &(struct env){process_env.get, set_undoably, &undo});
     if (rc == 0 && call(worker_group, &ds) < 0) {
         rc = error_set(ECHILD, "rank 0 on %s: %s", worker_group->local.node, error_text());
-        rank = 0;
+        *failed_rank = 0;
     }
 
-    struct outcome outcome = rc < 0 ? outcome_of_error(rc) : (struct outcome){0};
-    outcome.rank = rank;
+    char error[ERROR_MAX];
+    text_copy(error, sizeof error, error_text());
     distspawn_finalize(ds);
     while (undo.count-- > 0) {
         process_env.set(&process_env, undo.names[undo.count], undo.values[undo.count]);
@@ -96,22 +96,32 @@ static struct outcome run_in_caller(struct worker_group *worker_group)
     }
     sched_setaffinity(0, sizeof undo.cpus, (cpu_set_t *)&undo.cpus);
     set_mempolicy(undo.policy, undo.numa.words, IDSET_LIMIT);
-    return outcome;
+    return rc < 0 ? error_set(-rc, "%s", error) : 0;
 }
 
-static struct outcome run(struct worker_group *worker_group)
+static int run(struct worker_group *worker_group, int *failed_rank)
 {
+    struct launcher launcher;
+    struct verdict verdict;
+    char text[ERROR_MAX];
     sigset_t mask;
-    int rc = worker_group_plan(worker_group), pipe;
+    int rc = worker_group_plan(worker_group);
 
     if (rc < 0)
-        return outcome_of_error(rc);
+        return rc;
     if (worker_group->node_info.node_count == 1 && worker_group->local.task_count == 1)
-        return run_in_caller(worker_group);
+        return run_in_caller(worker_group, failed_rank);
     sigprocmask(SIG_SETMASK, NULL, &mask);
-
-    pid_t supervisor = supervisor_start(worker_group, &mask, &pipe);
-    return supervisor < 0 ? outcome_of_error(supervisor) : supervisor_join(supervisor, pipe);
+    if ((rc = launcher_start(&launcher, worker_group, &mask, NULL)) < 0)
+        return rc;
+    launcher_wait(&launcher, &verdict);
+    if (verdict.exit_code == 0)
+        return 0;
+    verdict_headline(&verdict, getenv("SLURM_JOB_ID"), text);
+    if (verdict.cause == CAUSE_ERROR || verdict.cause == CAUSE_LOST)
+        return error_set(verdict.cause == CAUSE_LOST ? ECONNRESET : verdict.error, "%s", text);
+    *failed_rank = verdict.rank;
+    return error_set(ECHILD, "%s", text);
 }
 
 static int parse(struct arguments *arguments, char *options)
@@ -140,9 +150,10 @@ int distspawn_spawn(distspawn_worker_t *function, void *argument, int nprocs, co
     struct worker_group worker_group = {&arguments, work,
                                         .context = &(struct job){function, argument}};
     char copy[WORDS_MAX];
+    int unwanted;
 
-    if (failed_rank)
-        *failed_rank = -1;
+    failed_rank = failed_rank ? failed_rank : &unwanted;
+    *failed_rank = -1;
     if (!function || nprocs < 0 || nprocs > LOCAL_TASKS_MAX)
         return error_set(EINVAL, "distspawn_spawn takes a function, and 0 to %d processes",
                          LOCAL_TASKS_MAX);
@@ -153,11 +164,7 @@ int distspawn_spawn(distspawn_worker_t *function, void *argument, int nprocs, co
     if (nprocs > 0)
         arguments.workers = nprocs;
 
-    struct outcome outcome = run(&worker_group);
+    int rc = run(&worker_group, failed_rank);
     worker_group_clear(&worker_group);
-    if (outcome.exit_code == 0)
-        return 0;
-    if (failed_rank)
-        *failed_rank = outcome.rank;
-    return error_set(MAX(1, outcome.error), "%s", outcome.text);
+    return rc;
 }

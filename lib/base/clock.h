@@ -11,6 +11,12 @@ static inline double clock_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+/* Unlike MIN, it evaluates each argument once. */
+static inline double clock_earlier(double a, double b)
+{
+    return a < b ? a : b;
+}
+
 /* A timeout for poll: rounded up, and at most a minute so that it cannot overflow. */
 static inline int clock_ms_until(double deadline)
 {

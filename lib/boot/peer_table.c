@@ -11,43 +11,37 @@
     error_set(EPROTO, \
               "the rendezvous gave a garbled answer; do all ranks use the same libdistspawn?")
 
-static size_t ranks_size(const struct peer_header *head)
+void peer_info_codec(struct message *message, struct peer_info *peer)
 {
-    return head->rank_count * sizeof(int32_t);
+    struct peer_header *head = &peer->head;
+    size_t address_size = head->address_size;
+
+    message_int(message, &head->status, -4095, 0);
+    message_int(message, &head->node_index, -1, INT32_MAX);
+    message_int(message, &head->rank_count, 0, PEER_RANKS_MAX);
+    message_text(message, head->name, sizeof head->name);
+    message_text(message, head->segment_socket, sizeof head->segment_socket);
+    message_text(message, head->segment_secret, sizeof head->segment_secret);
+    message_bytes(message, (const char **)&peer->address, &address_size);
+    message->is_broken |= address_size > PEER_ADDRESS_MAX;
+    head->address_size = (int32_t)address_size;
 }
 
-size_t peer_info_size(const struct peer_header *head)
+void peer_info_write(struct message *message, const struct peer_info *peer)
 {
-    return sizeof *head + ranks_size(head) + head->address_size;
+    struct peer_info copy = *peer;
+
+    peer_info_codec(message, &copy);
+    for (int i = 0; i < peer->head.rank_count; i++)
+        message_int(message, &peer->ranks[i], 0, INT32_MAX);
 }
 
-void peer_info_write(char *bytes, const struct peer_info *peer)
+static int read_peer_info(struct peer_table *table, struct message *message, int world_size)
 {
-    bytes = mempcpy(bytes, &peer->head, sizeof peer->head);
-    bytes = mempcpy(bytes, peer->ranks, ranks_size(&peer->head));
-    if (peer->head.address_size > 0)
-        memcpy(bytes, peer->address, peer->head.address_size);
-}
+    struct peer_info peer = {0};
 
-static bool read_head(struct peer_header *head, const char *bytes, size_t size)
-{
-    if (size < sizeof *head)
-        return false;
-    memcpy(head, bytes, sizeof *head);
-    head->name[sizeof head->name - 1] = '\0';
-    head->segment_socket[sizeof head->segment_socket - 1] =
-        head->segment_secret[sizeof head->segment_secret - 1] = '\0';
-    return head->status <= 0 && head->status > -4096 && head->rank_count >= 1 &&
-           head->rank_count <= PEER_RANKS_MAX && head->address_size >= 0 &&
-           head->address_size <= PEER_ADDRESS_MAX && peer_info_size(head) <= size;
-}
-
-/* Appends one entry, and returns its size on the wire. */
-static int read_peer_info(struct peer_table *table, const char *bytes, size_t size, int world_size)
-{
-    struct peer_header head;
-
-    if (!read_head(&head, bytes, size))
+    peer_info_codec(message, &peer);
+    if (message->is_broken || peer.head.rank_count == 0)
         return garbled();
     if (table->count == table->capacity) {
         struct peer_info *entries =
@@ -59,31 +53,26 @@ static int read_peer_info(struct peer_table *table, const char *bytes, size_t si
         table->capacity = 2 * table->capacity + 1;
     }
 
-    size_t body_size = peer_info_size(&head) - sizeof head;
-    int32_t *body = calloc(1, body_size + 1); /* an error message needs a final NUL */
-    if (!body)
+    /* One block holds the ranks and the address, which needs a final NUL if it is an error. */
+    int32_t *ranks = calloc(1, peer.head.rank_count * sizeof *ranks + peer.head.address_size + 1);
+    if (!ranks)
         return error_no_memory();
-    memcpy(body, bytes + sizeof head, body_size);
-    table->entries[table->count++] =
-        (struct peer_info){head, body, (char *)(body + head.rank_count)};
-    for (int i = 0; i < head.rank_count; i++)
-        if (body[i] < 0 || body[i] >= world_size)
-            return garbled();
-    return (int)peer_info_size(&head);
+    peer.address = memcpy(ranks + peer.head.rank_count, peer.address, peer.head.address_size);
+    peer.ranks = ranks;
+    table->entries[table->count++] = peer;
+    for (int i = 0; i < peer.head.rank_count; i++)
+        message_int(message, &ranks[i], 0, world_size - 1);
+    return message->is_broken ? garbled() : 0;
 }
 
-int peer_table_read(struct peer_table *table, const char *bytes, size_t size, int world_size)
+int peer_table_read(struct peer_table *table, struct message *message, int world_size)
 {
-    size_t used = 0;
+    int rc;
 
-    do {
-        int rc = read_peer_info(table, bytes + used, size - used, world_size);
-
-        if (rc < 0)
-            return rc;
-        used += rc;
-    } while (used < size);
-    return 0;
+    do
+        rc = read_peer_info(table, message, world_size);
+    while (rc == 0 && message->next < message->end);
+    return rc;
 }
 
 static int compare_peers(const void *a, const void *b)

@@ -9,13 +9,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "net/message.h"
+#include "net/socket.h"
+
 #define PEER_ADDRESS_MAX 16384
 #define PEER_RANKS_MAX 4096
 
-/*
- * The fixed part of an entry. On the wire, the ranks follow it in order of local id, and then the
- * address.
- */
+/* The fixed part of an entry. */
 struct peer_header {
     /* If negative, the leader failed, and the address holds its error message. */
     int32_t status;
@@ -24,12 +24,12 @@ struct peer_header {
     int32_t address_size; /* of the leader's UCX address */
     char name[64];        /* the node's host name */
     /* The local socket on which the leader hands out the node's shared segment, and its secret. */
-    char segment_socket[40], segment_secret[40];
+    char segment_socket[LOCAL_NAME_MAX], segment_secret[40];
 };
 
 struct peer_info {
     struct peer_header head;
-    int32_t *ranks;
+    int32_t *ranks; /* in order of local id */
     char *address;
 };
 
@@ -38,12 +38,14 @@ struct peer_table {
     struct peer_info *entries;
 };
 
-/* The size of the whole entry on the wire, which is what peer_info_write needs. */
-size_t peer_info_size(const struct peer_header *head);
-void peer_info_write(char *bytes, const struct peer_info *peer);
+/* Reads or writes an entry without its ranks. A received address lies in the message. */
+void peer_info_codec(struct message *message, struct peer_info *peer);
 
-/* Parses one or more entries, which must fill the bytes exactly, and appends them. */
-int peer_table_read(struct peer_table *table, const char *bytes, size_t size, int world_size);
+/* Adds a whole entry to a message. */
+void peer_info_write(struct message *message, const struct peer_info *peer);
+
+/* Parses one or more entries, which must fill the rest of the message, and appends them. */
+int peer_table_read(struct peer_table *table, struct message *message, int world_size);
 
 /*
  * For a leader's table: checks that it holds each rank once, and sorts it by node index. Fails if

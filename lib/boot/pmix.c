@@ -197,14 +197,13 @@ static int read_rank_info(const struct session *session, struct rank_info *info,
 
 static int put_peer_info(const struct session *session, const struct peer_info *peer)
 {
-    char *bytes = malloc(peer_info_size(&peer->head));
+    struct message message = message_start(0);
 
-    if (!bytes)
-        return error_no_memory();
-    peer_info_write(bytes, peer);
+    peer_info_write(&message, peer);
 
-    int rc = put(session, bytes, peer_info_size(&peer->head));
-    free(bytes);
+    int rc = message.is_broken ? error_no_memory()
+                               : put(session, message.frame.bytes, message.frame.size);
+    message_clear(&message);
     return rc;
 }
 
@@ -216,7 +215,8 @@ static int get_peer_info(const struct session *session, struct peer_table *table
     if (!value) /* a fence can succeed after a rank has died */
         return error_set(ECONNRESET, "rank %d died before the PMIx exchange", leader);
 
-    int rc = peer_table_read(table, value->data.bo.bytes, value->data.bo.size, size);
+    struct message message = message_open(value->data.bo.bytes, value->data.bo.size);
+    int rc = peer_table_read(table, &message, size);
     value_free(value);
     return rc;
 }

@@ -15,11 +15,20 @@
 #define GRACE_SECONDS 2 /* past the deadline, for rank 0's error message to arrive */
 #define REJECTIONS_MAX 8
 
+void tcp_hello_codec(struct message *message, struct hello *hello)
+{
+    message_int(message, &hello->rank, 0, RANKS_MAX);
+    message_int(message, &hello->size, 1, RANKS_MAX);
+    message_int(message, &hello->local_id, 0, RANKS_MAX);
+    message_int(message, &hello->timeout_ms, INT32_MIN, INT32_MAX);
+    message_text(message, hello->node_key, sizeof hello->node_key);
+}
+
 /*
  * The key includes the node index, so that launchers which share a machine, as in a trial of
  * --nnodes, still count as separate nodes.
  */
-static void set_node_key(struct hello *hello, const struct rank_info *info)
+static void set_node_key(struct hello *hello, const struct rank_info *info, const char *host)
 {
     struct stat network = {0};
     char boot_id[40];
@@ -27,12 +36,12 @@ static void set_node_key(struct hello *hello, const struct rank_info *info)
     text_read_file(boot_id, sizeof boot_id, "/proc/sys/kernel/random/boot_id");
     stat("/proc/self/ns/net", &network);
     text_format(hello->node_key, sizeof hello->node_key, "%d %s %ju %s", info->node_index, boot_id,
-                (uintmax_t)network.st_ino, *boot_id ? "" : hello->head.name);
+                (uintmax_t)network.st_ino, *boot_id ? "" : host);
 }
 
 struct attempt {
     const struct hello *hello;
-    const char *address;
+    struct peer_info *peer;
     double deadline;
 };
 
@@ -52,11 +61,17 @@ static int send_hello(const struct attempt *attempt, const char *host, int port,
     if (fd < 0)
         return fd;
     hello.timeout_ms = (int32_t)MIN((attempt->deadline - clock_now()) * 1000, INT32_MAX);
-    rc = handshake_send(fd, &handshake, &hello, sizeof hello, deadline);
+
+    struct message message = handshake_start_hello(&handshake);
+    tcp_hello_codec(&message, &hello);
+    if ((rc = message_send(fd, &message, deadline)) == 0) {
+        message = message_start(TCP_PEER_INFO);
+        peer_info_codec(&message, attempt->peer);
+        rc = message_send(fd, &message, deadline);
+    }
     if (rc == 0)
-        rc = socket_send(fd, attempt->address, hello.head.address_size, deadline);
-    if (rc == 0)
-        rc = socket_receive(fd, &(char){0}, 1, deadline);
+        rc = message_receive(fd, &message, MESSAGE_HEADER_SIZE, deadline);
+    message_clear(&message);
     if (rc == 0)
         return fd;
     close(fd);
@@ -110,29 +125,35 @@ static int connect_to_rank_zero(const struct attempt *attempt, const struct rank
     }
 }
 
+static int read_error(struct message *reply)
+{
+    char text[ERROR_MAX];
+    int code;
+
+    message_int(reply, &code, 1, 4095);
+    message_text(reply, text, sizeof text);
+    return error_set(code, "%s", text);
+}
+
 static int await_reply(struct peer_table *table, int fd, int world_size, double deadline)
 {
-    struct reply reply;
-    char *body = NULL;
-    int rc = socket_receive(fd, &reply, sizeof reply, deadline);
+    struct message reply;
+    int rc = message_receive(fd, &reply, TCP_ENTRIES_MAX, deadline);
 
-    if (rc == 0 && (reply.size > TCP_BODY_MAX || !(body = calloc(1, reply.size + 1))))
-        return error_set(EPROTO, "rank 0's answer is too large, at %u bytes", reply.size);
     if (rc == 0)
-        rc = socket_receive(fd, body, reply.size, deadline);
-    if (rc == 0 && reply.status < 0)
-        rc = error_set(reply.status > -4096 ? -reply.status : EPROTO, "%s", body);
-    else if (rc == 0)
-        rc = peer_table_read(table, body, reply.size, world_size);
+        rc = reply.type == TCP_ERROR ? read_error(&reply)
+                                     : peer_table_read(table, &reply, world_size);
+    else if (rc == -EPROTO)
+        rc = error_set(EPROTO, "rank 0's answer is garbled, or too large");
     else
         rc = error_set(rc == -ETIMEDOUT ? ETIMEDOUT : ECONNRESET, "rank 0 %s at the rendezvous",
                        rc == -ETIMEDOUT ? "stalled" : "died");
-    free(body);
+    message_clear(&reply);
     return rc;
 }
 
 static int serve(struct peer_table *table, const struct rank_info *info, const struct hello *hello,
-                 const char *address)
+                 const struct peer_info *peer)
 {
     const struct settings *settings = &info->settings;
     bool by_file = settings->rendezvous == RENDEZVOUS_FILE;
@@ -150,7 +171,7 @@ static int serve(struct peer_table *table, const struct rank_info *info, const s
         close(listen_fd);
         return rc;
     }
-    rc = tcp_serve(table, listen_fd, &handshake, hello, address, settings->timeout);
+    rc = tcp_serve(table, listen_fd, &handshake, hello, peer, settings->timeout);
     if (by_file)
         rendezvous_file_remove(settings->path, secret);
     return rc;
@@ -164,13 +185,12 @@ int tcp_exchange(struct peer_table *table, const struct rank_info *info, peer_in
 
     if (info->local_id == 0)
         make(&peer, info, context);
-    hello.head = peer.head;
-    gethostname(hello.head.name, sizeof hello.head.name - 1);
-    set_node_key(&hello, info);
+    gethostname(peer.head.name, sizeof peer.head.name - 1);
+    set_node_key(&hello, info, peer.head.name);
     if (info->rank == 0)
-        return serve(table, info, &hello, peer.address);
+        return serve(table, info, &hello, &peer);
 
-    struct attempt attempt = {&hello, peer.address, clock_now() + info->settings.timeout};
+    struct attempt attempt = {&hello, &peer, clock_now() + info->settings.timeout};
     int fd = connect_to_rank_zero(&attempt, info);
     if (fd < 0)
         return fd;

@@ -23,8 +23,9 @@
 struct client {
     bool present;
     struct hello hello;
-    char *address;
-    size_t entry_offset, entry_size; /* where its node's entry lies in the body */
+    struct peer_info peer;
+    struct message received; /* holds the peer's address */
+    int node_start;          /* where its node's ranks begin in the server's list */
 };
 
 struct server {
@@ -33,56 +34,69 @@ struct server {
     struct client *clients;
     struct pollfd *fds; /* indexed by rank; element 0 is the listener */
     struct listener *listener;
-    char *body;
-    size_t body_size;
+    int32_t *ranks; /* sorted by node */
 };
 
-static void send_reply(int fd, int status, const char *body, size_t size)
+/* Errors are ignored: if the rank has died, its node's leader or the first collective notices. */
+static void send_reply(int fd, const struct message *reply)
 {
-    struct reply reply = {status, (uint32_t)size};
-    double deadline = clock_now() + TRANSFER_SECONDS;
-
-    /*
-     * Errors are ignored: if the rank has died, its node's leader or the first collective will
-     * notice.
-     */
-    if (socket_send(fd, &reply, sizeof reply, deadline) == 0)
-        socket_send(fd, body, size, deadline);
+    socket_send(fd, reply->frame.bytes, reply->frame.size, clock_now() + TRANSFER_SECONDS);
 }
 
-static int check_hello(const struct server *server, const struct hello *hello)
+static void send_error(int fd, int rc)
 {
-    if (hello->size != server->size || hello->rank < 0 || hello->rank >= server->size)
+    struct message reply = message_start(TCP_ERROR);
+
+    message_int(&reply, &(int){-rc}, 1, 4095);
+    message_text(&reply, (char *)error_text(), ERROR_MAX);
+    send_reply(fd, &reply);
+    message_clear(&reply);
+}
+
+static int check_client(const struct server *server, const struct client *client)
+{
+    const struct hello *hello = &client->hello;
+
+    if (hello->size != server->size || hello->rank >= server->size)
         return error_set(EINVAL, "rank %d on %s has a WORLD_SIZE of %d, but rank 0 has %d",
-                         hello->rank, hello->head.name, hello->size, server->size);
+                         hello->rank, client->peer.head.name, hello->size, server->size);
     if (server->clients[hello->rank].present)
         return error_set(EINVAL, "two processes, on %s and on %s, both have RANK %d",
-                         server->clients[hello->rank].hello.head.name, hello->head.name,
+                         server->clients[hello->rank].peer.head.name, client->peer.head.name,
                          hello->rank);
     return 0;
 }
 
-static int add_client(struct server *server, int fd, struct hello *hello)
+static bool receive_client(struct client *client, int fd, struct message *hello, double deadline)
+{
+    tcp_hello_codec(hello, &client->hello);
+    if (hello->is_broken || message_receive(fd, &client->received, TCP_PEER_INFO_MAX, deadline) < 0)
+        return false;
+    peer_info_codec(&client->received, &client->peer);
+    if (client->received.is_broken)
+        return false;
+
+    struct message accepted = message_start(TCP_ACCEPTED);
+    return message_send(fd, &accepted, deadline) == 0;
+}
+
+static int add_client(struct server *server, int fd, struct message *hello)
 {
     double deadline = MIN(server->deadline, clock_now() + TRANSFER_SECONDS);
-    size_t size = (uint32_t)hello->head.address_size;
-    char *address = size <= PEER_ADDRESS_MAX ? malloc(size + 1) : NULL;
+    struct client client = {.present = true};
     int rc = 0;
 
-    hello->node_key[sizeof hello->node_key - 1] = hello->head.name[sizeof hello->head.name - 1] =
-        '\0';
     /* A rank whose connection fails here has not joined, and may try again. */
-    if (address && socket_receive(fd, address, size, deadline) == 0 &&
-        socket_send(fd, "", 1, deadline) == 0 && (rc = check_hello(server, hello)) == 0) {
-        server->clients[hello->rank] = (struct client){.present = true, *hello, address};
-        server->fds[hello->rank] = (struct pollfd){fd, POLLIN, 0};
+    if (receive_client(&client, fd, hello, deadline) && (rc = check_client(server, &client)) == 0) {
+        server->clients[client.hello.rank] = client;
+        server->fds[client.hello.rank] = (struct pollfd){fd, POLLIN, 0};
         server->present++;
-        server->deadline = MIN(server->deadline, clock_now() + hello->timeout_ms / 1000.0);
+        server->deadline = MIN(server->deadline, clock_now() + client.hello.timeout_ms / 1000.0);
         return 0;
     }
     if (rc < 0)
-        send_reply(fd, rc, error_text(), strlen(error_text()));
-    free(address);
+        send_error(fd, rc);
+    message_clear(&client.received);
     close(fd);
     return rc;
 }
@@ -102,7 +116,7 @@ static int report_missing(const struct server *server)
 
 static int gather(struct server *server)
 {
-    struct hello hello;
+    struct message hello;
 
     while (server->present < server->size) {
         if (clock_now() > server->deadline)
@@ -111,7 +125,7 @@ static int gather(struct server *server)
         for (int rank = 1; rank < server->size; rank++)
             if (server->fds[rank].revents)
                 return error_set(ECONNRESET, "rank %d on %s died at the rendezvous", rank,
-                                 server->clients[rank].hello.head.name);
+                                 server->clients[rank].peer.head.name);
 
         int fd, rc = 0;
         while (rc == 0 && (fd = listener_accept(server->listener, &hello)) != -EAGAIN)
@@ -131,101 +145,101 @@ static int compare_by_node(const void *a, const void *b, void *clients)
     return order ? order : (left->local_id > right->local_id) - (left->local_id < right->local_id);
 }
 
-/*
- * Appends an entry for the first node in a list of ranks that is sorted by node. Returns the number
- * of ranks on that node.
- */
-static int add_peer_info(struct server *server, int32_t *ranks, int left)
+/* Completes the peer info of the node whose ranks begin at `start`. Returns how many it has. */
+static int group_node(struct server *server, int start)
 {
-    const struct client *leader = &server->clients[ranks[0]];
-    struct peer_info peer = {leader->hello.head, ranks, leader->address};
+    struct client *leader = &server->clients[server->ranks[start]];
     int count = 0;
 
-    for (; count < left; count++) {
-        const struct hello *hello = &server->clients[ranks[count]].hello;
+    for (; start + count < server->size; count++) {
+        struct client *client = &server->clients[server->ranks[start + count]];
 
-        if (strcmp(hello->node_key, leader->hello.node_key) != 0)
+        if (strcmp(client->hello.node_key, leader->hello.node_key) != 0)
             break;
-        if (hello->local_id != count)
+        if (client->hello.local_id != count)
             return error_set(EINVAL,
                              "rank %d on %s has LOCAL_RANK %d where %d is due; a node's ranks "
                              "must count from 0",
-                             hello->rank, hello->head.name, hello->local_id, count);
+                             client->hello.rank, client->peer.head.name, client->hello.local_id,
+                             count);
+        client->node_start = start;
     }
-    peer.head.rank_count = count;
-    for (int i = 0; i < count; i++) {
-        server->clients[ranks[i]].entry_offset = server->body_size;
-        server->clients[ranks[i]].entry_size = peer_info_size(&peer.head);
-    }
-
-    char *body = realloc(server->body, server->body_size + peer_info_size(&peer.head));
-    if (!body)
-        return error_no_memory();
-    peer_info_write(body + server->body_size, &peer);
-    server->body = body;
-    server->body_size += peer_info_size(&peer.head);
+    leader->peer.ranks = server->ranks + start;
+    leader->peer.head.rank_count = count;
     return count;
 }
 
-static int make_peer_table(struct server *server)
+static int make_peer_table(struct server *server, struct message *entries)
 {
-    int32_t *ranks = calloc(server->size, sizeof *ranks);
-    int rc = 0;
-
-    if (!ranks)
+    if (!(server->ranks = calloc(server->size, sizeof *server->ranks)))
         return error_no_memory();
     for (int rank = 0; rank < server->size; rank++)
-        ranks[rank] = rank;
-    qsort_r(ranks, server->size, sizeof *ranks, compare_by_node, server->clients);
-    for (int done = 0; rc >= 0 && done < server->size; done += rc)
-        rc = add_peer_info(server, ranks + done, server->size - done);
-    free(ranks);
-    return MIN(rc, 0);
+        server->ranks[rank] = rank;
+    qsort_r(server->ranks, server->size, sizeof *server->ranks, compare_by_node, server->clients);
+    for (int start = 0, count; start < server->size; start += count) {
+        if ((count = group_node(server, start)) < 0)
+            return count;
+        peer_info_write(entries, &server->clients[server->ranks[start]].peer);
+    }
+    return entries->is_broken ? error_no_memory() : 0;
 }
 
-/* Leaders get every entry, and other ranks only their own node's. */
-static const char *entries_for(const struct server *server, int rank, size_t *size)
+/* Leaders get every entry, and other ranks only their own node's, which is written to `own`. */
+static const struct message *entries_for(const struct server *server, int rank,
+                                         const struct message *all, struct message *own)
 {
     const struct client *client = &server->clients[rank];
-    bool is_leader = client->hello.local_id == 0;
 
-    *size = is_leader ? server->body_size : client->entry_size;
-    return server->body + (is_leader ? 0 : client->entry_offset);
+    if (client->hello.local_id == 0)
+        return all;
+    message_clear(own);
+    *own = message_start(TCP_ENTRIES);
+    peer_info_write(own, &server->clients[server->ranks[client->node_start]].peer);
+    return own;
 }
 
+/* rc is the result of gathering the ranks. */
 static int send_replies(struct server *server, int rc, struct peer_table *table)
 {
-    size_t size;
+    struct message all = message_start(TCP_ENTRIES), own = {0};
 
+    if (rc == 0)
+        rc = make_peer_table(server, &all);
     for (int rank = 1; rank < server->size; rank++) {
         if (!server->clients[rank].present)
             continue;
-        size = strlen(error_text());
-
-        const char *body = rc < 0 ? error_text() : entries_for(server, rank, &size);
-        send_reply(server->fds[rank].fd, rc, body, size);
+        if (rc < 0)
+            send_error(server->fds[rank].fd, rc);
+        else
+            send_reply(server->fds[rank].fd, entries_for(server, rank, &all, &own));
         close(server->fds[rank].fd);
-        free(server->clients[rank].address);
     }
-    if (rc < 0)
-        return rc;
+    if (rc == 0) {
+        const struct buffer *frame = &entries_for(server, 0, &all, &own)->frame;
+        struct message entries = message_open(frame->bytes, frame->size);
 
-    const char *entries = entries_for(server, 0, &size);
-    return peer_table_read(table, entries, size, server->size);
+        rc = peer_table_read(table, &entries, server->size);
+    }
+    for (int rank = 1; rank < server->size; rank++)
+        message_clear(&server->clients[rank].received);
+    message_clear(&all);
+    message_clear(&own);
+    free(server->ranks);
+    return rc;
 }
 
 int tcp_serve(struct peer_table *table, int listen_fd, const struct handshake *handshake,
-              const struct hello *own, const char *address, double timeout)
+              const struct hello *own, const struct peer_info *own_peer, double timeout)
 {
     struct server server = {own->size, 1, timeout, .deadline = clock_now() + timeout};
-    int rc = listener_create(&server.listener, listen_fd, handshake, sizeof *own);
+    int rc = listener_create(&server.listener, listen_fd, handshake);
 
     if (rc < 0)
         return rc;
     server.clients = calloc(server.size, sizeof *server.clients);
     server.fds = calloc(server.size, sizeof *server.fds);
     if (server.clients && server.fds) {
-        server.clients[0] = (struct client){.present = true, *own, (char *)address};
+        server.clients[0] = (struct client){.present = true, *own, *own_peer};
         for (int rank = 0; rank < server.size; rank++)
             server.fds[rank] = (struct pollfd){rank ? -1 : listener_fd(server.listener), POLLIN, 0};
         rc = gather(&server);
@@ -234,12 +248,11 @@ int tcp_serve(struct peer_table *table, int listen_fd, const struct handshake *h
          * could connect to this listener again.
          */
         listener_destroy(server.listener);
-        rc = send_replies(&server, rc < 0 ? rc : make_peer_table(&server), table);
+        rc = send_replies(&server, rc, table);
     } else {
         listener_destroy(server.listener);
         rc = error_no_memory();
     }
-    free(server.body);
     free(server.fds);
     free(server.clients);
     return rc;

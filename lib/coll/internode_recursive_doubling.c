@@ -1,18 +1,18 @@
 /* Recursive doubling: the fewest rounds, each of which carries the whole message. */
 #include "coll/internode.h"
 
-struct message {
+struct exchange {
     struct call call;
     alignas(64) char piggyback[INTERNODE_PIGGYBACK_BYTES];
 };
 
-_Static_assert(2 * sizeof(struct message) <= INTERNODE_CHUNK_BYTES,
+_Static_assert(2 * sizeof(struct exchange) <= INTERNODE_CHUNK_BYTES,
                "both fit in the scratch space");
 
 struct doubling {
     struct internode *internode;
     const struct vector *piggyback;
-    struct message *mine, *theirs;
+    struct exchange *mine, *theirs;
     size_t size;
 };
 
@@ -24,7 +24,7 @@ static int merge(const struct doubling *doubling, int peer, bool sends, int roun
 {
     const struct internode *internode = doubling->internode;
     const struct peer_info *entries = internode->peer_table->entries;
-    struct message *mine = doubling->mine, *theirs = doubling->theirs;
+    struct exchange *mine = doubling->mine, *theirs = doubling->theirs;
     bool we_are_lower = internode->hypercube.node < peer;
     /* Accept a message of any size, since the peer may be making a different call. */
     int rc = transport_transfer(internode->transport,
@@ -68,10 +68,10 @@ static int run_doubling(const struct doubling *doubling)
 
 int internode_agree(struct internode *internode, struct call *call, const struct vector *piggyback)
 {
-    struct message *mine = (struct message *)internode->scratch;
+    struct exchange *mine = (struct exchange *)internode->scratch;
     size_t bytes = piggyback ? piggyback->count * type_size(piggyback->type) : 0;
     struct doubling doubling = {internode, piggyback, mine, mine + 1,
-                                offsetof(struct message, piggyback) + bytes};
+                                offsetof(struct exchange, piggyback) + bytes};
 
     mine->call = *call;
     if (bytes)

@@ -26,24 +26,15 @@ static size_t slot_offset(int id)
 
 int node_listen(struct listener **segment_socket, struct peer_header *head)
 {
-    struct sockaddr_un address;
-    char name[SECRET_MAX], key[SECRET_MAX];
+    char key[SECRET_MAX];
     struct handshake handshake;
-    int rc = secret_create(name);
+    int rc = secret_create(key), fd = rc < 0 ? rc : socket_listen_local(head->segment_socket);
 
-    if (rc < 0 || (rc = secret_create(key)) < 0)
-        return rc;
-    text_format(head->segment_socket, sizeof head->segment_socket, "distspawn-%.24s", name);
+    if (fd < 0)
+        return fd;
     text_copy(head->segment_secret, sizeof head->segment_secret, key);
     handshake_init(&handshake, SEGMENT_PROTOCOL, head->segment_secret);
-
-    socklen_t length = socket_abstract_address(&address, head->segment_socket);
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0)
-        return listener_create(segment_socket, fd, &handshake, sizeof(int32_t));
-    rc = error_errno("cannot make a socket for the node's ranks");
-    fd_close(&fd);
-    return rc;
+    return listener_create(segment_socket, fd, &handshake);
 }
 
 /* Each rank allocates the pages that it will write, which puts them on its own NUMA node. */
@@ -113,10 +104,10 @@ static bool send_segment_fd(int fd, int memory)
 static int serve_segment(const struct node *node, struct listener *segment_socket)
 {
     double deadline = clock_now() + node->timeout;
-    int32_t rank;
+    struct message hello;
 
     for (int served = 1; served < node->size && clock_now() < deadline;) {
-        int fd = listener_accept(segment_socket, &rank);
+        int fd = listener_accept(segment_socket, &hello);
 
         if (fd == -EAGAIN) {
             socket_await(listener_fd(segment_socket), POLLIN, deadline);
@@ -144,14 +135,15 @@ int node_create(struct node *node, struct listener *segment_socket)
 static int receive_segment_fd(const struct node *node, int fd)
 {
     double deadline = clock_now() + node->timeout;
-    int32_t rank = node->peer_info->ranks[node->me];
     struct fd_message fd_message;
     struct cmsghdr *header = fd_message_init(&fd_message);
     struct handshake handshake;
     int memory;
 
     handshake_init(&handshake, SEGMENT_PROTOCOL, node->peer_info->head.segment_secret);
-    int rc = handshake_send(fd, &handshake, &rank, sizeof rank, deadline);
+
+    struct message hello = handshake_start_hello(&handshake);
+    int rc = message_send(fd, &hello, deadline);
     if (rc < 0 || (rc = socket_await(fd, POLLIN, deadline)) < 0)
         return rc;
     if (recvmsg(fd, &fd_message.message, MSG_CMSG_CLOEXEC) != 1 || header->cmsg_type != SCM_RIGHTS)
@@ -163,10 +155,7 @@ static int receive_segment_fd(const struct node *node, int fd)
 int node_fetch(struct node *node)
 {
     const struct peer_info *peer_info = node->peer_info;
-    struct sockaddr_un address;
-    socklen_t length = socket_abstract_address(&address, peer_info->head.segment_socket);
-    int fd =
-        socket_connect_address((struct sockaddr *)&address, length, clock_now() + node->timeout);
+    int fd = socket_connect_local(peer_info->head.segment_socket, clock_now() + node->timeout);
     int memory = fd < 0 ? fd : receive_segment_fd(node, fd);
 
     fd_close(&fd);

@@ -1,65 +1,43 @@
 /*
- * Coordinates the launchers of a distspawn run job, one on each node. All connect over TCP to node
- * 0, the coordinator, which assigns ranks, ports and a secret. The connections stay open, so that
- * the first failure on any node ends the job on all of them.
+ * The coordinator decides when a job has failed, when to end its ranks, and who is to blame. It is
+ * a state machine with no I/O: events and the time go in, and orders come out (see protocol.h).
+ *
+ *   RUNNING ---- a failure, and a wait for its cause to show ----> STOPPING ----> FINISHED
+ *      +-------------------- every rank has exited --------------------------------^
+ *
+ * After a signal from outside has ended some ranks, it stays RUNNING while the rest make progress.
+ * Events may be late, repeated or missing. Times are seconds on any one clock.
  */
 #pragma once
 
-#include <poll.h>
-#include <stdint.h>
+#include "control/protocol.h"
 
-#include "base/error.h"
-#include "control/node_info.h"
-#include "net/port.h"
-
-#define TRANSFER_SECONDS 5 /* for one message on a link */
-
-/* How a job, or one node's part of it, ended. */
-struct outcome {
-    int32_t exit_code; /* 0 for success */
-    int32_t error;     /* the errno that distspawn_spawn gives for it */
-    int32_t rank;      /* -1 if no worker is to blame */
-    char text[ERROR_MAX];
+struct coordinator_settings {
+    int size;
+    int kill_after; /* the longest that a supervisor waits from TERM to KILL */
+    bool keep_going;
+    bool is_step;           /* each rank is a task of Slurm's, with a supervisor of its own */
+    bool signals_reach_all; /* Slurm sends a signal to every node; a user may signal only one */
+    void (*issue)(void *context, const struct order *order);
+    void *context;
 };
 
-/* A failure with the current error message. rc is its negative errno. */
-struct outcome outcome_of_error(int rc);
+struct coordinator;
 
-/* What the coordinator sends to each node once all have joined. */
-struct assignment {
-    struct outcome refusal; /* why the job cannot start, if its exit_code is not 0 */
-    int32_t node_rank, first_rank, size;
-    int ports[PORT_COUNT];
-    char master[HOST_MAX]; /* empty unless iface= chose it */
-    char secret[SECRET_MAX];
-};
+/* NULL if memory ran out. */
+struct coordinator *coordinator_create(const struct coordinator_settings *settings);
+void coordinator_destroy(struct coordinator *coordinator);
 
-struct coordinator {
-    struct assignment assignment;
-    char neighbour[HOST_MAX]; /* another node's address */
-    bool is_coordinator, has_reported;
-    int link_count;       /* one per node on node 0, and just one elsewhere */
-    struct pollfd *links; /* links[-1] is spare, for the caller to poll its own descriptor */
-    int running;          /* on node 0: nodes yet to report, itself included */
-    struct port_locks locks;
-};
+void coordinator_handle(struct coordinator *coordinator, const struct event *event, double now);
 
-struct join_request {
-    const struct node_info *node_info;
-    const struct arguments *arguments;
-    int workers;         /* negative if this node cannot start; the current error says why */
-    const char *address; /* this node's, if iface= chose one */
-};
+/* Call after events, and at the time that it returns, which may be infinite. */
+double coordinator_tick(struct coordinator *coordinator, double now);
 
-/* Call coordinator_leave afterwards, even if this fails. */
-int coordinator_join(struct coordinator *coordinator, const struct join_request *request);
-void coordinator_leave(struct coordinator *coordinator);
+/* Ends the job at once for a reason that has been told already, and blames no rank. */
+void coordinator_abort(struct coordinator *coordinator, double now);
 
-/* Reports this node's first failure, or that all its workers have succeeded. */
-void coordinator_report(struct coordinator *coordinator, const struct outcome *outcome);
+/* No more events will come, as the step has ended. Finishes on what is known. */
+void coordinator_close(struct coordinator *coordinator);
 
-/* Call after poll has set the links' revents. Fills in the outcome if another node failed. */
-void coordinator_listen(struct coordinator *coordinator, struct outcome *outcome);
-
-/* Whether every node has succeeded. */
-bool coordinator_is_done(const struct coordinator *coordinator);
+/* NULL until it has finished. */
+const struct verdict *coordinator_verdict(const struct coordinator *coordinator);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -33,6 +34,7 @@ static bool take_from_plugin(struct node_info *info, const struct env *env, cons
     info->is_coordinator = number(env, "RANK") == 0;
     info->master_port = number(env, "MASTER_PORT");
     info->ports[info->port_count++] = number(env, "DISTSPAWN_PORT");
+    info->has_plugins_ports = true;
     return true;
 }
 
@@ -71,13 +73,33 @@ static int replace_unknown_name(struct node_info *info, const char *list, const 
     return 0;
 }
 
+static void add_join_port(struct node_info *info, int port)
+{
+    for (int i = 0; i < info->port_count; i++)
+        if (info->ports[i] == port)
+            return;
+    info->ports[info->port_count++] = port;
+}
+
+/* The search for MASTER_PORT begins at candidate 0, so that one is left for later. */
+static void list_join_ports(struct node_info *info, const struct port_request *request)
+{
+    for (int i = 1; i < JOIN_PORTS_MAX; i++)
+        add_join_port(info, ports_candidate(request, info->seed, i));
+
+    int count = info->port_count;
+    if (request->first)
+        add_join_port(info, ports_candidate(&(struct port_request){0}, info->seed, 1));
+    info->has_spare_port = info->port_count > count;
+}
+
 static int take_from_slurm(struct node_info *info, const struct arguments *arguments,
                            const struct env *env)
 {
     const char *list = env->get(env, "SLURM_STEP_NODELIST"),
                *node = env->get(env, "SLURMD_NODENAME");
     int job = number(env, "SLURM_JOB_ID"), step_id = number(env, "SLURM_STEP_ID");
-    char step[32];
+    char *step = info->job_name;
 
     info->from_slurm = true;
     info->node_count = number(env, "SLURM_STEP_NUM_NODES");
@@ -86,16 +108,14 @@ static int take_from_slurm(struct node_info *info, const struct arguments *argum
     if (number(env, "SLURM_STEP_NUM_TASKS") != info->node_count)
         return error_set(EINVAL, "srun has started several launchers on a node; use srun "
                                  "--ntasks-per-node=1, or --nnodes 1 for separate jobs");
-    text_format(step, sizeof step, "%d.%d", job, step_id);
+    text_format(step, sizeof info->job_name, "%d.%d", job, step_id);
     if (take_from_plugin(info, env, step))
         return 0;
     if (!list || !node || !hostlist_first(info->master_host, list) || info->node_count > NODES_MAX)
         return error_set(EINVAL, "Slurm's list of nodes is missing or garbled; give --nnodes, "
                                  "--node-rank and --master");
     info->is_coordinator = strcmp(info->master_host, node) == 0;
-    for (; info->port_count < JOIN_PORTS_MAX; info->port_count++)
-        info->ports[info->port_count] =
-            ports_candidate(&arguments->words.ports, info->seed, info->port_count);
+    list_join_ports(info, &arguments->words.ports);
     /* This is easy to guess, but it keeps other steps from joining by accident. */
     if (!*info->secret)
         text_format(info->secret, sizeof info->secret, "%s:%d", step, number(env, "SLURM_JOB_UID"));
@@ -115,6 +135,9 @@ int node_info_find(struct node_info *info, const struct arguments *arguments, co
     *info = (struct node_info){
         .node_count = 1, .is_coordinator = true, .master_host = LOOPBACK, .seed = getpid()};
     text_copy(info->secret, sizeof info->secret, handshake.secret);
+    strftime(info->job_name, sizeof info->job_name, "%Y%m%d-%H%M%S",
+             localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    text_append(info->job_name, sizeof info->job_name, ".%d", getpid());
     if (arguments->node_count > 1) {
         info->node_count = arguments->node_count;
         info->node_rank = arguments->node_rank;
@@ -126,6 +149,7 @@ int node_info_find(struct node_info *info, const struct arguments *arguments, co
         text_copy(info->master_host, sizeof info->master_host, arguments->master.host);
         info->master_port = arguments->master.port;
         info->port_count = 1;
+        info->has_spare_port = info->has_plugins_ports = false;
         info->ports[0] = arguments->master.port + 1;
     } else if (*arguments->words.addr) {
         text_copy(info->master_host, sizeof info->master_host, arguments->words.addr);

@@ -18,6 +18,10 @@ struct node_info {
     int master_port;            /* 0 to choose one */
     /* Node 0 listens on the first of these that is free, and the other nodes try them all. */
     int port_count, ports[JOIN_PORTS_MAX];
+    /* The last lies outside ports=, so that node 0 can at least say that the others are taken. */
+    bool has_spare_port;
+    bool has_plugins_ports;
+    char job_name[48]; /* JOB.STEP, or else the time and our process id */
     char secret[SECRET_MAX];
     unsigned seed; /* for choosing ports */
 };

@@ -1,130 +1,96 @@
 #include "control/supervisor.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
 #include "control/descendants.h"
-#include "control/exit_status.h"
+#include "control/log_folder.h"
 
-#define SIGNAL_PARENT_DIED SIGRTMIN
-/* From TERM to KILL. After a signal from outside, a worker may be writing its last checkpoint. */
-#define GRACE_SECONDS 5
-#define SIGNALLED_GRACE_SECONDS 30
+#define EVENTS_AT_ONCE 64
 
-/* In memory that is shared with the worker. */
-struct worker {
-    pid_t pid;
-    char failure[ERROR_MAX];
-};
-
-struct supervisor {
-    struct worker_group *group;
-    const sigset_t *worker_mask;
-    struct worker *workers;
-    int running;
-    bool has_children; /* workers, or what they left behind */
-    int signals;       /* a signalfd */
-    double grace, kill_time;
-    struct outcome outcome;
-};
-
-void supervisor_signals(sigset_t *signals)
+static void send_event(struct supervisor *supervisor, int id, struct event *event)
 {
-    static const int forwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGURG};
+    struct message message = message_start(event->type);
 
-    sigemptyset(signals);
-    for (int i = 0; i < LENGTH(forwarded); i++)
-        sigaddset(signals, forwarded[i]);
+    event->rank = supervisor->settings.first_rank + id;
+    text_copy(event->node, sizeof event->node, supervisor->settings.node);
+    event_codec(&message, event);
+    link_send(&supervisor->link, &message);
+    message_clear(&message);
 }
 
-static void signal_on_parent_death(pid_t parent, int signal)
+void supervisor_tell(struct supervisor *supervisor, int id, enum event_type type, int value)
 {
-    prctl(PR_SET_PDEATHSIG, signal);
-    if (getppid() != parent)
-        _exit(1);
+    struct event event = {.type = type, .value = value};
+
+    for (int i = MAX(id, 0); i < (id < 0 ? supervisor->settings.worker_count : id + 1); i++)
+        send_event(supervisor, i, &event);
 }
 
-/* A command that cannot be run gets the codes that a shell would give. */
-static int exit_code_of(int rc)
+static void on_log_error(struct output *output)
 {
-    if (rc == -ENOENT)
-        return 127;
-    if (rc == -EACCES || rc == -ENOEXEC)
-        return 126;
-    return rc < 0 ? 1 : MIN(rc, 255);
+    struct supervisor *supervisor = CONTAINER_OF(output, struct supervisor, output);
+    struct event event = {.type = EVENT_WARNING};
+
+    if (supervisor->has_warned)
+        return;
+    supervisor->has_warned = true;
+    text_format(event.exit.note, ERROR_MAX, "%.64s: %s; the job goes on, with incomplete logs",
+                supervisor->settings.node, error_text());
+    if (link_is_open(&supervisor->link))
+        send_event(supervisor, 0, &event);
+    else if (supervisor->warn)
+        supervisor->warn(event.exit.note);
 }
 
-static _Noreturn void run_worker(struct supervisor *supervisor, int id)
+static bool on_order(struct link *link, struct message *message)
 {
-    struct worker_group *group = supervisor->group;
-    int rc = worker_group_become_worker(group, id, &process_env);
+    struct supervisor *supervisor = CONTAINER_OF(link, struct supervisor, link);
+    struct order order = {.type = message->type, .verdict = &supervisor->verdict};
 
-    close(supervisor->signals);
-    /* Close the inherited links, or other nodes would not notice the supervisor's death. */
-    coordinator_leave(&group->coordinator);
-    sigprocmask(SIG_SETMASK, supervisor->worker_mask, NULL);
-    if (rc == 0)
-        rc = group->work(group);
-    if (rc < 0)
-        text_copy(supervisor->workers[id].failure, ERROR_MAX, error_text());
-    fflush(NULL);
-    _exit(exit_code_of(rc));
-}
+    order_codec(message, &order);
 
-static void set_outcome(struct supervisor *supervisor, struct outcome outcome)
-{
-    if (supervisor->outcome.exit_code == 0) {
-        supervisor->outcome = outcome;
-        coordinator_report(&supervisor->group->coordinator, &outcome);
+    int id = order.rank - supervisor->settings.first_rank;
+    bool is_ours = id >= 0 && id < supervisor->settings.worker_count;
+    if (message->is_broken || (order.type <= ORDER_RELEASE && !is_ours))
+        return false;
+    if (order.type == ORDER_HOLD) {
+        supervisor->workers[id].is_held = true;
+    } else if (order.type == ORDER_RELEASE) {
+        supervisor->workers[id].is_released = true;
+    } else if (order.type == ORDER_SAMPLE) {
+        supervisor->evidence.sample_time = clock_now();
+    } else if (order.type == ORDER_STOP) {
+        supervisor_end(supervisor);
+    } else {
+        supervisor->is_finished = true;
+        supervisor->carrier = order.carrier;
+        if (verdict_has_culprit(&supervisor->verdict))
+            supervisor_end(supervisor);
     }
+    return true;
 }
 
-static void start_workers(struct supervisor *supervisor)
+/* The caller's loop sees that the link is closed, and decides what that means. */
+static void on_link_closed(struct link *link)
 {
-    pid_t self = getpid();
-
-    for (int id = 0; id < supervisor->group->local.task_count; id++) {
-        pid_t pid = fork();
-
-        if (pid == 0) {
-            signal_on_parent_death(self, SIGKILL);
-            run_worker(supervisor, id);
-        }
-        if (pid < 0) {
-            set_outcome(supervisor, outcome_of_error(error_errno("cannot start a worker on %s",
-                                                                 supervisor->group->local.node)));
-            return;
-        }
-        supervisor->workers[id].pid = pid;
-        supervisor->running++;
-        supervisor->has_children = true;
-    }
+    (void)link;
 }
 
-static void record_exit(struct supervisor *supervisor, int id, int status)
+void supervisor_record_exit(struct supervisor *supervisor, int id, int status)
 {
-    const struct worker_group *group = supervisor->group;
-    struct outcome outcome = {.error = ECHILD,
-                              .rank = group->coordinator.assignment.first_rank + id};
-    const char *failure = supervisor->workers[id].failure;
+    struct worker *worker = &supervisor->workers[id];
+    bool is_delayed = status != 0 && !worker->was_ended;
 
-    supervisor->workers[id].pid = 0;
+    worker->pid = 0;
+    worker->status = status;
+    worker->report_time = clock_now() + (is_delayed ? supervisor->settings.report_delay_ms / 1e3 : 0);
     supervisor->running--;
-    outcome.exit_code = exit_describe(outcome.text, outcome.rank, group->local.node, status);
-    if (*failure)
-        text_format(outcome.text, ERROR_MAX, "rank %d on %s: %.400s", outcome.rank,
-                    group->local.node, failure);
-    if (status != 0 || supervisor->running == 0)
-        set_outcome(supervisor, outcome);
 }
 
 static void reap(struct supervisor *supervisor)
@@ -132,147 +98,134 @@ static void reap(struct supervisor *supervisor)
     pid_t pid;
 
     for (int status; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-        for (int id = 0; id < supervisor->group->local.task_count; id++)
+        for (int id = 0; id < supervisor->settings.worker_count; id++)
             if (supervisor->workers[id].pid == pid)
-                record_exit(supervisor, id, status);
-    supervisor->has_children = pid == 0;
+                supervisor_record_exit(supervisor, id, status);
+    supervisor->has_children = pid == 0 && !supervisor->ending.has_given_up;
+    supervisor->ending.must_scan = true;
 }
 
-static void handle_signal(struct supervisor *supervisor)
+static void act_on_signal(struct supervisor *supervisor, struct signal_action action)
 {
+    if (action.is_outside) {
+        supervisor->signal = action.signal;
+        supervisor->signal_time = clock_now();
+        supervisor_tell(supervisor, -1, EVENT_SIGNALLED, action.signal);
+        supervisor->is_interrupted |= supervisor->reported == supervisor->settings.worker_count &&
+                                      (action.signal == SIGINT || action.signal == SIGTERM);
+    }
+    for (int id = 0; action.must_forward && id < supervisor->settings.worker_count; id++)
+        if (supervisor->workers[id].pid > 0)
+            kill(supervisor->workers[id].pid, action.signal);
+}
+
+static void on_signal(struct watch *watch)
+{
+    struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, signals);
     struct signalfd_siginfo info;
 
-    if (read(supervisor->signals, &info, sizeof info) != sizeof info)
+    if (read(watch->fd, &info, sizeof info) != sizeof info)
         return;
-
-    int signal = (int)info.ssi_signo;
-    if (signal == SIGCHLD) {
+    if (info.ssi_signo == SIGCHLD) {
         reap(supervisor);
-        return;
-    }
-    if (signal == SIGNAL_PARENT_DIED) {
+    } else if (supervisor->filter.route == ROUTE_LAUNCHER &&
+               (int)info.ssi_signo == SIGNAL_LAUNCHER_DIED) {
         descendants_kill();
+        output_flush(&supervisor->output);
         _exit(1);
-    }
-    supervisor->grace = SIGNALLED_GRACE_SECONDS;
-    /* A terminal's Ctrl-C has reached the whole process group already. */
-    for (int id = 0; info.ssi_code != SI_KERNEL && id < supervisor->group->local.task_count; id++)
-        if (supervisor->workers[id].pid > 0)
-            kill(supervisor->workers[id].pid, signal);
-    /* With no worker left to handle the signal, it interrupts our wait for the other nodes. */
-    if (supervisor->running == 0 && (signal == SIGINT || signal == SIGTERM))
-        set_outcome(supervisor,
-                    outcome_of_error(error_set(EINTR, "interrupted by signal %d", signal)));
-}
-
-static bool should_end_workers(const struct supervisor *supervisor)
-{
-    bool failed = supervisor->outcome.exit_code != 0;
-    bool keeps_going =
-        supervisor->group->arguments->words.keep_going && supervisor->outcome.rank >= 0;
-
-    return supervisor->running == 0 || (failed && !keeps_going);
-}
-
-static void supervise_workers(struct supervisor *supervisor)
-{
-    struct coordinator *coordinator = &supervisor->group->coordinator;
-    struct pollfd *fds = coordinator->links - 1;
-
-    fds[0] = (struct pollfd){supervisor->signals, POLLIN, 0};
-    while (supervisor->has_children ||
-           (supervisor->outcome.exit_code == 0 && !coordinator_is_done(coordinator))) {
-        if (supervisor->has_children && supervisor->kill_time == 0 &&
-            should_end_workers(supervisor)) {
-            descendants_signal(SIGTERM);
-            descendants_signal(SIGCONT);
-            supervisor->kill_time = clock_now() + supervisor->grace;
-        }
-
-        bool is_ending = supervisor->has_children && supervisor->kill_time > 0;
-        int timeout = is_ending ? clock_ms_until(supervisor->kill_time) : -1;
-        if (poll(fds, coordinator->link_count + 1, timeout) < 0)
-            continue;
-        /* Read the links first: if another node failed, that is probably why our workers did. */
-        coordinator_listen(coordinator, &supervisor->outcome);
-        handle_signal(supervisor);
-        if (is_ending && clock_now() >= supervisor->kill_time) {
-            descendants_kill();
-            supervisor->has_children = false;
-        }
+    } else {
+        if (info.ssi_signo == SIGWINCH)
+            output_resize_terminals(&supervisor->output);
+        act_on_signal(supervisor, signal_filter_receive(&supervisor->filter, &info, clock_now()));
     }
 }
 
-static struct outcome run_supervisor(struct worker_group *group, const sigset_t *worker_mask,
-                                     pid_t parent)
+int supervisor_open(struct supervisor *supervisor, struct loop *loop,
+                    const struct supervisor_settings *settings, const sigset_t *signals)
 {
-    struct supervisor supervisor = {group, worker_mask, .grace = GRACE_SECONDS};
-    sigset_t signals;
-
-    signal_on_parent_death(parent, SIGKILL);
-    sigprocmask(SIG_SETMASK, worker_mask, NULL);
-    signal(SIGCHLD, SIG_DFL);
-
-    int rc = worker_group_join(group);
-    if (rc < 0)
-        return outcome_of_error(rc);
-
-    supervisor_signals(&signals);
-    sigaddset(&signals, SIGCHLD);
-    sigaddset(&signals, SIGNAL_PARENT_DIED);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
-    signal_on_parent_death(parent, SIGNAL_PARENT_DIED);
-    supervisor.signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-    supervisor.workers = mmap(NULL, group->local.task_count * sizeof *supervisor.workers,
-                              PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (supervisor.signals < 0 || supervisor.workers == MAP_FAILED ||
+    *supervisor = (struct supervisor){
+        .settings = *settings,
+        .loop = loop,
+        .workers = calloc(settings->worker_count, sizeof *supervisor->workers),
+        .link = {.on_message = on_order, .on_closed = on_link_closed},
+        .signals = {signalfd(-1, signals, SFD_NONBLOCK | SFD_CLOEXEC), on_signal},
+        .filter.route = settings->route,
+        .ending.kill_time = NEVER,
+    };
+    if (!supervisor->workers || loop_watch(loop, &supervisor->signals, EPOLLIN) < 0 ||
         prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
-        return outcome_of_error(error_errno("cannot prepare to supervise the workers"));
-    start_workers(&supervisor);
-    supervise_workers(&supervisor);
-    return supervisor.outcome;
+        return error_errno("cannot prepare to supervise the workers");
+    output_open(&supervisor->output, loop, on_log_error);
+    supervisor_open_evidence(supervisor);
+    if (settings->link >= 0)
+        link_open(&supervisor->link, loop, settings->link);
+    supervisor_tell(supervisor, -1, EVENT_JOINED, 0);
+    return 0;
 }
 
-pid_t supervisor_start(struct worker_group *group, const sigset_t *worker_mask, int *pipe)
+void supervisor_add_worker(struct supervisor *supervisor, int id, pid_t pid,
+                           const int readers[STREAMS], bool is_shown, const char *note)
 {
-    pid_t parent = getpid();
-    int ends[2];
+    const struct supervisor_settings *settings = &supervisor->settings;
+    struct worker *worker = &supervisor->workers[id];
+    int log = -1;
 
-    /*
-     * Non-blocking, as it is read after the supervisor has exited, when workers may still hold the
-     * write end.
-     */
-    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
-        return error_errno("cannot make a pipe");
-    fflush(NULL); /* or each worker would write the buffered output again */
-
-    pid_t pid = fork();
-    if (pid == 0) {
-        struct outcome outcome = run_supervisor(group, worker_mask, parent);
-
-        _exit(write(ends[1], &outcome, sizeof outcome) != sizeof outcome);
-    }
-    if (pid < 0) {
-        pid = error_errno("cannot start a process");
-        fd_close(&ends[0]);
-    }
-    close(ends[1]);
-    *pipe = ends[0];
-    return pid;
+    *worker = (struct worker){pid, note, .report_time = NEVER};
+    supervisor->running++;
+    supervisor->has_children |= pid > 0;
+    if (*settings->log_folder &&
+        (log = log_folder_open_log(settings->log_folder, settings->first_rank + id)) < 0)
+        on_log_error(&supervisor->output);
+    output_add(&supervisor->output, &worker->capture, readers, log, is_shown);
+    if (pid == 0)
+        supervisor_record_exit(supervisor, id, W_EXITCODE(1, 0));
 }
 
-struct outcome supervisor_join(pid_t pid, int pipe)
+static double report_exits(struct supervisor *supervisor, double now)
 {
-    struct outcome outcome;
-    int status = 0;
+    int count = supervisor->settings.worker_count;
+    double next = NEVER;
 
-    while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
-        continue;
-    if (read(pipe, &outcome, sizeof outcome) != sizeof outcome) {
-        outcome = outcome_of_error(
-            error_set(EINTR, "the launcher was killed by signal %d", WTERMSIG(status)));
-        outcome.exit_code = 128 + WTERMSIG(status);
+    for (int id = 0; id < count && supervisor->reported + supervisor->running < count; id++) {
+        struct worker *worker = &supervisor->workers[id];
+
+        /* A shell dies of TERM at once, and the program beneath it may yet be saving. */
+        if (worker->was_ended && supervisor->reported == count - 1 && supervisor->has_children)
+            continue;
+        if (now < worker->report_time) {
+            next = MIN(next, worker->report_time);
+            continue;
+        }
+
+        struct event event = {.type = EVENT_EXITED};
+        supervisor_describe_exit(supervisor, id, &event.exit);
+        send_event(supervisor, id, &event);
+        worker->peer_loss = event.exit.peer_loss;
+        worker->report_time = NEVER;
+        worker->is_reported = true;
+        supervisor->reported++;
     }
-    close(pipe);
-    return outcome;
+    return next;
+}
+
+double supervisor_tick(struct supervisor *supervisor)
+{
+    double now = clock_now(), next = NEVER;
+    struct signal_action action;
+
+    while ((action = signal_filter_tick(&supervisor->filter, now, &next)).signal)
+        act_on_signal(supervisor, action);
+    next = clock_earlier(next, supervisor_tick_ending(supervisor, now));
+    next = clock_earlier(next, supervisor_tick_progress(supervisor, now));
+    next = clock_earlier(next, report_exits(supervisor, clock_now()));
+    return clock_earlier(next, output_tick(&supervisor->output, now));
+}
+
+void supervisor_wait(struct supervisor *supervisor, double deadline)
+{
+    /* What a worker did before its exit is handled before that exit is reported. */
+    for (int events = 0; events < EVENTS_AT_ONCE && loop_run_once(supervisor->loop, deadline);) {
+        events++;
+        deadline = 0;
+    }
 }

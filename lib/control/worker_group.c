@@ -1,6 +1,7 @@
 #include "control/worker_group.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #include "base/macros.h"
 #include "launch/bind.h"
@@ -12,15 +13,27 @@ static void warn(const struct worker_group *group, const char *text)
         fprintf(stderr, "distspawn: %s\n", text);
 }
 
+static void warn_of_unused_words(const struct worker_group *group)
+{
+    const struct options *words = &group->arguments->words;
+
+    if (group->node_info.has_plugins_ports && (words->ports.master || words->ports.first))
+        warn(group, "port= and ports= have no effect in -o, as the plugin has chosen this step's "
+                    "ports; give them to --distspawn");
+    warn(group, options_conflict(words));
+}
+
 int worker_group_plan(struct worker_group *group)
 {
     const struct arguments *arguments = group->arguments;
     struct local_request request = {&arguments->words, arguments->workers, .gpus = arguments->gpus};
     int rc = node_info_find(&group->node_info, arguments, &process_env);
 
-    group->coordinator = (struct coordinator){.locks = {{-1, -1}}};
+    group->membership = (struct membership){.locks = {{-1, -1}}};
     if (rc < 0)
         return rc;
+    if (group->node_info.is_coordinator)
+        warn_of_unused_words(group);
     rc = local_plan_make(&group->local, &request);
     if (rc == 0 && *arguments->words.iface &&
         network_select(&group->network, arguments->words.iface) < 0)
@@ -40,9 +53,9 @@ int worker_group_join(struct worker_group *group)
     if (group->plan_result < 0)
         request.workers = group->plan_result;
 
-    int rc = coordinator_join(&group->coordinator, &request);
+    int rc = join_nodes(&group->membership, &request);
     if (rc == 0 && !*words->iface && group->node_info.node_count > 1) {
-        const char *hosts[] = {group->node_info.master_host, group->coordinator.neighbour};
+        const char *hosts[] = {group->node_info.master_host, group->membership.neighbour};
 
         network_choose_gloo_iface(&group->network, hosts, LENGTH(hosts));
     }
@@ -51,13 +64,14 @@ int worker_group_join(struct worker_group *group)
 
 void worker_group_clear(struct worker_group *group)
 {
-    coordinator_leave(&group->coordinator);
+    membership_clear(&group->membership);
     local_plan_clear(&group->local);
 }
 
-int worker_group_become_worker(const struct worker_group *group, int id, const struct env *env)
+int worker_group_become_worker(const struct worker_group *group, int id, const char *supervisor,
+ const struct env *env)
 {
-    const struct assignment *assignment = &group->coordinator.assignment;
+    const struct assignment *assignment = &group->membership.assignment;
     const struct placement *task = &group->local.plan.tasks[id];
     struct launch launch = {
         .options = &group->arguments->words,
@@ -71,6 +85,8 @@ int worker_group_become_worker(const struct worker_group *group, int id, const s
         .node_count = group->node_info.node_count,
         .master = *assignment->master ? assignment->master : group->node_info.master_host,
         .secret = assignment->secret,
+        .supervisor = supervisor,
+        .has_terminal = isatty(STDOUT_FILENO),
         .ports = assignment->ports,
         .network = &group->network,
         .placement = task,

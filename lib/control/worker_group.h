@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "control/coordinator.h"
+#include "control/join.h"
 #include "launch/local_plan.h"
 #include "net/network.h"
 
@@ -20,7 +20,7 @@ struct worker_group {
     struct node_info node_info;
     struct local_plan local;
     struct network network;
-    struct coordinator coordinator;
+    struct membership membership;
     int plan_result;
 };
 
@@ -32,5 +32,6 @@ int worker_group_plan(struct worker_group *group);
 int worker_group_join(struct worker_group *group);
 void worker_group_clear(struct worker_group *group);
 
-/* Binds the calling process and exports its variables. */
-int worker_group_become_worker(const struct worker_group *group, int id, const struct env *env);
+/* Binds the calling process and exports its variables. supervisor names its socket, or is NULL. */
+int worker_group_become_worker(const struct worker_group *group, int id, const char *supervisor,
+                               const struct env *env);

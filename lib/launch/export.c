@@ -87,6 +87,7 @@ static void export_ranks(struct writer *writer, const struct launch *launch)
     set_number(writer, "DISTSPAWN_LOCAL_ID", launch->local_id);
     set(writer, "DISTSPAWN_MODE", launch->options->node_mode ? "node" : "gpu");
     set(writer, "DISTSPAWN_LAUNCHER", launch->launcher);
+    set(writer, "DISTSPAWN_SUPERVISOR", launch->supervisor);
 }
 
 static void export_network(struct writer *writer, const struct launch *launch)
@@ -172,6 +173,13 @@ static void export_for_jax(struct writer *writer, const struct launch *launch)
     }
 }
 
+/* What Python has buffered is lost when a rank is ended. An empty value keeps the buffer. */
+static void export_for_python(struct writer *writer, const struct launch *launch)
+{
+    if (!launch->has_terminal && !writer->env->get(writer->env, "PYTHONUNBUFFERED"))
+        set(writer, "PYTHONUNBUFFERED", "1");
+}
+
 int export_task(const struct launch *launch, const struct env *env)
 {
     struct writer writer = {env, 0};
@@ -181,6 +189,7 @@ int export_task(const struct launch *launch, const struct env *env)
     export_network(&writer, launch);
     export_resources(&writer, launch);
     export_for_jax(&writer, launch);
+    export_for_python(&writer, launch);
     return writer.rc;
 }
 

@@ -14,6 +14,8 @@ struct launch {
     const char *node;
     int rank, size, local_id, local_size, node_rank, node_count;
     const char *master, *secret;
+    const char *supervisor; /* the name of its socket; NULL if there is none */
+    bool has_terminal;      /* as standard output */
     const int *ports;
     const struct network *network;
     const struct placement *placement;

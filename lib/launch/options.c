@@ -13,12 +13,14 @@
 #define SPACES " \t\r\n"
 #define NAME_MAX_LENGTH 64
 #define FIRST_USER_PORT 1024
+#define DURATION_MAX (1000 * 3600)
 
 struct word {
     const char *name;
     const char *value; /* its value as the help shows it; NULL for a flag */
     const char *help;
-    size_t flag; /* offset of a flag's field */
+    size_t flag;      /* offset of a flag's field */
+    bool is_inverted; /* the field is true when the flag is off */
     /* For a word with a value: stores it, or undoes the word if it is NULL. False if invalid. */
     bool (*set)(struct options *options, const char *value);
     const char *expected; /* describes the valid values, for the error message */
@@ -30,6 +32,15 @@ static const char *const mem_names[] = {"prefer", "bind", "none"};
 const char *mem_policy_name(enum mem_policy policy)
 {
     return mem_names[policy];
+}
+
+/* Copies text up to the first character that is in ends, and returns the length of that part. */
+static size_t copy_token(char *buffer, size_t size, const char *text, const char *ends)
+{
+    size_t length = strcspn(text, ends);
+
+    text_format(buffer, size, "%.*s", (int)length, text);
+    return length;
 }
 
 static int find_choice(const char *value, const char *const names[3])
@@ -96,10 +107,75 @@ static bool set_topology(struct options *options, const char *value)
     return text_copy(options->topology, sizeof options->topology, value ? value : "");
 }
 
+static bool set_logs(struct options *options, const char *value)
+{
+    return text_copy(options->logs, sizeof options->logs, value ? value : "");
+}
+
+/* 1 if a list such as 0+8-15 has the rank, 0 if not, and -1 if it is no such list. */
+static int find_rank(const char *list, int rank)
+{
+    char copy[RANK_LIST_MAX], *rest = copy;
+    int found = 0, first, last;
+
+    if (!text_copy(copy, sizeof copy, list))
+        return -1;
+    for (char *item; (item = strsep(&rest, "+"));) {
+        if (!text_to_range(item, 0, INT_MAX, &first, &last))
+            return -1;
+        found |= first <= rank && rank <= last;
+    }
+    return found;
+}
+
+static bool set_show(struct options *options, const char *value)
+{
+    return (!value || find_rank(value, 0) >= 0) &&
+           text_copy(options->show, sizeof options->show, value ? value : "");
+}
+
+bool options_shows(const struct options *options, int rank)
+{
+    return !*options->show || find_rank(options->show, rank) > 0;
+}
+
+const char *options_conflict(const struct options *options)
+{
+    if (options->no_supervise && (*options->logs || *options->show))
+        return "logs= and show= have no effect under no-supervise";
+    return "";
+}
+
+static bool parse_duration(const char *text, int *seconds)
+{
+    static const struct {
+        const char *name;
+        int seconds;
+    } units[] = {{"", 1}, {"s", 1}, {"m", 60}, {"h", 3600}};
+    char digits[16];
+    const char *unit = text + copy_token(digits, sizeof digits, text, "smhSMH");
+
+    for (int i = 0; i < LENGTH(units); i++) {
+        if (strcasecmp(unit, units[i].name) == 0 &&
+            text_to_int(digits, 0, DURATION_MAX / units[i].seconds, seconds)) {
+            *seconds *= units[i].seconds;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool set_kill_after(struct options *options, const char *value)
+{
+    options->kill_after_chosen = value;
+    return !value || parse_duration(value, &options->kill_after);
+}
+
 #define FLAG(field) .flag = offsetof(struct options, field)
 
 static const struct word words[] = {
-    {"gpu", .help = "one rank per task; task i drives the node's GPU i (default)", FLAG(node_mode)},
+    {"gpu", .help = "one rank per task; task i drives the node's GPU i (default)", FLAG(node_mode),
+     .is_inverted = true},
     {"node", .help = "one task per node drives all the node's GPUs", FLAG(node_mode)},
     {"ddp2", .help = "the same as node", FLAG(node_mode)},
     {"off", .help = "do nothing in this step", FLAG(off)},
@@ -111,6 +187,14 @@ static const struct word words[] = {
     {"isolate", .help = "each task sees only its own GPUs", FLAG(isolate)},
     {"need-gpu", .help = "refuse a node with no GPU", FLAG(need_gpu)},
     {"keep-going", .help = "do not end the step when a rank fails", FLAG(keep_going)},
+    {"logs", "DIR", "also write each rank's output, and a report, in DIR/JOB.STEP", .set = set_logs,
+     .expected = "the path of a folder"},
+    {"show", "RANKS", "only these ranks print to the console, such as 0 or 0+8-15", .set = set_show,
+     .expected = "ranks and rising ranges joined by +, such as 0 or 0+8-15"},
+    {"kill-after", "DURATION", "from TERM to KILL when ranks are ended, such as 90s or 10m",
+     .set = set_kill_after, .expected = "a duration such as 90, 90s, 10m or 2h, up to 1000h"},
+    {"supervise", .help = "the default; no-supervise runs the program as Slurm's own child",
+     FLAG(no_supervise), .is_inverted = true},
     {"deterministic", .help = "make cuBLAS and NCCL repeatable", FLAG(deterministic)},
     {"port", "N", "use this MASTER_PORT", .set = set_port, .expected = "a port from 1024 to 65535"},
     {"ports", "LO-HI", "take the step's two ports from this range", .set = set_ports,
@@ -150,6 +234,11 @@ static int refuse_unknown(const char *typed, const char *name)
     const struct word *nearest = words;
     char hint[NAME_MAX_LENGTH];
 
+    if (isdigit((unsigned char)*typed)) /* as in show=0,8 */
+        return error_set(EINVAL,
+                         "unknown word '%s'; commas separate words, so join a list with +, as in "
+                         "show=0+8-15",
+                         typed);
     for (int i = 1; i < LENGTH(words); i++)
         if (edit_distance(name, words[i].name) < edit_distance(name, nearest->name))
             nearest = &words[i];
@@ -161,10 +250,10 @@ static int refuse_unknown(const char *typed, const char *name)
                      typed, hint);
 }
 
-/* "gpu" is the opposite of "node" and shares its field. Choosing either mode cancels "off". */
+/* Choosing a mode cancels "off". */
 static void set_flag(struct options *options, const struct word *word, bool on)
 {
-    *(bool *)((char *)options + word->flag) = on != (strcmp(word->name, "gpu") == 0);
+    *(bool *)((char *)options + word->flag) = on != word->is_inverted;
     if (word->flag == offsetof(struct options, node_mode))
         options->off = false;
 }
@@ -192,15 +281,6 @@ static int apply(struct options *options, const char *typed, const char *value)
     return 0;
 }
 
-/* Copies text up to the first character that is in ends, and returns the length of that part. */
-static size_t copy_token(char *buffer, size_t size, const char *text, const char *ends)
-{
-    size_t length = strcspn(text, ends);
-
-    text_format(buffer, size, "%.*s", (int)length, text);
-    return length;
-}
-
 static int parse(struct options *options, const char *text, const char *path_ends)
 {
     char name[NAME_MAX_LENGTH], value[WORDS_MAX];
@@ -213,7 +293,7 @@ static int parse(struct options *options, const char *text, const char *path_end
         text += strspn(text, SPACES);
         bool has_value = *text == '=';
         if (has_value) {
-            bool is_path = strcasecmp(name, "topology") == 0;
+            bool is_path = strcasecmp(name, "topology") == 0 || strcasecmp(name, "logs") == 0;
 
             text += 1 + strspn(text + 1, SPACES);
             text += copy_token(value, sizeof value, text, is_path ? path_ends : "," SPACES);

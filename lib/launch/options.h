@@ -14,6 +14,7 @@
 #include "net/socket.h"
 
 #define WORDS_MAX 8192 /* bytes of text, with the NUL */
+#define RANK_LIST_MAX 1024
 
 enum bind_policy { BIND_NEAR, BIND_STRICT, BIND_NONE };
 enum mem_policy { MEM_PREFER, MEM_BIND, MEM_NONE };
@@ -21,6 +22,7 @@ enum mem_policy { MEM_PREFER, MEM_BIND, MEM_NONE };
 /* All zeros is the default. */
 struct options {
     bool off, node_mode, share, isolate, need_gpu, keep_going, deterministic, verbose, help;
+    bool no_supervise;
     enum bind_policy bind;
     enum mem_policy mem;
     bool mem_chosen; /* mem= was given, so it applies even with bind=none */
@@ -28,6 +30,10 @@ struct options {
     char iface[IF_NAMESIZE];
     char addr[HOST_MAX];
     char topology[PATH_MAX];
+    char logs[PATH_MAX];
+    char show[RANK_LIST_MAX]; /* empty for all ranks */
+    int kill_after;           /* seconds */
+    bool kill_after_chosen;
 };
 
 /* Applies the words on top of what options already holds. A path runs to the next comma. */
@@ -35,6 +41,12 @@ int options_add(struct options *options, const char *words);
 
 /* The same for a plugstack.conf line, where a space ends a path too. */
 int options_add_site(struct options *options, int count, char *const words[]);
+
+/* Whether show= lets this rank print to the console. */
+bool options_shows(const struct options *options, int rank);
+
+/* A warning about words that defeat each other, or "". */
+const char *options_conflict(const struct options *options);
 
 const char *mem_policy_name(enum mem_policy policy);
 

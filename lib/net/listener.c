@@ -15,18 +15,17 @@
 /* When all slots are in use, a new connection replaces the oldest one. */
 #define PENDING_MAX 128
 
-/* A slot for a connection that has not yet sent its whole handshake and hello. */
+/* A slot for a connection that has not yet sent its whole hello. */
 struct pending {
     int fd; /* -1 in a free slot */
     size_t received;
     unsigned long arrival; /* counts from 1; 0 in a free slot, so that those are used first */
-    char message[sizeof(struct handshake) + LISTENER_HELLO_MAX];
+    char message[LISTENER_HELLO_MAX];
 };
 
 struct listener {
     int listen_fd, epoll;
     struct handshake handshake;
-    size_t hello_size;
     unsigned long arrivals;
     struct pending slots[PENDING_MAX];
 };
@@ -50,24 +49,30 @@ int handshake_init(struct handshake *handshake, const char *protocol, const char
     return 0;
 }
 
-int handshake_send(int fd, const struct handshake *handshake, const void *hello, size_t size,
-                   double deadline)
+static void handshake_codec(struct message *message, struct handshake *handshake)
 {
-    char message[sizeof *handshake + LISTENER_HELLO_MAX];
+    message_text(message, handshake->protocol, sizeof handshake->protocol);
+    message_text(message, handshake->secret, sizeof handshake->secret);
+}
 
-    memcpy(message, handshake, sizeof *handshake);
-    memcpy(message + sizeof *handshake, hello, size);
-    return socket_send(fd, message, sizeof *handshake + size, deadline);
+struct message handshake_start_hello(const struct handshake *handshake)
+{
+    struct message hello = message_start(0);
+
+    handshake_codec(&hello, (struct handshake *)handshake);
+    return hello;
 }
 
 /* Compares in constant time, so that timing does not reveal the secret. */
-static bool handshake_matches(const struct handshake *handshake, const char *received)
+static bool handshake_matches(const struct handshake *handshake, struct message *hello)
 {
+    struct handshake received = {0};
     volatile int difference = 0;
 
-    for (size_t i = 0; i < sizeof *handshake; i++)
-        difference |= ((const char *)handshake)[i] ^ received[i];
-    return difference == 0;
+    handshake_codec(hello, &received);
+    for (size_t i = 0; i < sizeof received; i++)
+        difference |= ((const char *)handshake)[i] ^ ((const char *)&received)[i];
+    return difference == 0 && !hello->is_broken;
 }
 
 /* The slot is NULL for the listening socket. */
@@ -78,8 +83,7 @@ static int watch_fd(struct listener *listener, int fd, struct pending *slot)
     return epoll_ctl(listener->epoll, EPOLL_CTL_ADD, fd, &event);
 }
 
-int listener_create(struct listener **out, int listen_fd, const struct handshake *handshake,
-                    size_t hello_size)
+int listener_create(struct listener **out, int listen_fd, const struct handshake *handshake)
 {
     struct listener *listener = calloc(1, sizeof *listener);
 
@@ -89,7 +93,6 @@ int listener_create(struct listener **out, int listen_fd, const struct handshake
     }
     listener->listen_fd = listen_fd;
     listener->handshake = *handshake;
-    listener->hello_size = hello_size;
     for (int i = 0; i < PENDING_MAX; i++)
         listener->slots[i].fd = -1;
     listener->epoll = epoll_create1(EPOLL_CLOEXEC);
@@ -156,26 +159,39 @@ static int accept_connection(struct listener *listener)
     return 0;
 }
 
-/*
- * Reads what has arrived. Returns true once the message is complete and its handshake is right.
- * Drops a connection that has closed or whose handshake is wrong.
- */
-static bool receive_handshake(struct listener *listener, struct pending *slot)
+static int expected_size(const struct pending *slot)
 {
-    size_t size = sizeof listener->handshake + listener->hello_size;
-    ssize_t got = recv(slot->fd, slot->message + slot->received, size - slot->received, 0);
+    return slot->received < MESSAGE_HEADER_SIZE ? MESSAGE_HEADER_SIZE
+                                                : message_size(slot->message, LISTENER_HELLO_MAX);
+}
 
-    if (got < 0 && (errno == EAGAIN || errno == EINTR))
-        return false;
-    if (got > 0 && (slot->received += got) < size)
-        return false;
-    if (got > 0 && handshake_matches(&listener->handshake, slot->message))
-        return true;
+/*
+ * Reads what has arrived of the hello, and nothing after it. Returns true once it is complete and
+ * its handshake is right. Drops a connection that has closed or whose handshake is wrong.
+ */
+static bool receive_hello(struct listener *listener, struct pending *slot, struct message *hello)
+{
+    int size;
+
+    while ((size = expected_size(slot)) > (int)slot->received) {
+        ssize_t got = recv(slot->fd, slot->message + slot->received, size - slot->received, 0);
+
+        if (got < 0 && (errno == EAGAIN || errno == EINTR))
+            return false;
+        if (got <= 0)
+            break;
+        slot->received += got;
+    }
+    if (size == (int)slot->received) {
+        *hello = message_open(slot->message, size);
+        if (handshake_matches(&listener->handshake, hello))
+            return true;
+    }
     drop_connection(listener, slot);
     return false;
 }
 
-int listener_accept(struct listener *listener, void *hello)
+int listener_accept(struct listener *listener, struct message *hello)
 {
     struct epoll_event event;
 
@@ -188,10 +204,8 @@ int listener_accept(struct listener *listener, void *hello)
 
         if (rc < 0)
             return rc;
-        if (slot && receive_handshake(listener, slot)) {
-            memcpy(hello, slot->message + sizeof listener->handshake, listener->hello_size);
+        if (slot && receive_hello(listener, slot, hello))
             return release_slot(listener, slot);
-        }
     }
     return -EAGAIN;
 }

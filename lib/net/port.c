@@ -44,7 +44,7 @@ int port_reserve(struct port_locks *locks, int which, int port)
 {
     struct sockaddr_un address;
     char name[32];
-    int probe_fd = socket_bind(port);
+    int probe_fd = socket_bind(port, true);
 
     if (probe_fd < 0)
         return probe_fd;
@@ -85,10 +85,20 @@ struct search {
     const char *master; /* NULL once a probe got no answer; later ports are not probed */
     unsigned seed;
     int master_index;
+    bool wants_unused; /* so that a program can bind the port without SO_REUSEADDR */
 };
+
+static bool is_unused(int port)
+{
+    int fd = socket_bind(port, false);
+
+    return fd >= 0 && close(fd) == 0;
+}
 
 static bool try_port(struct search *search, int which, int port)
 {
+    if (search->wants_unused && !is_unused(port))
+        return false;
     if (search->locks)
         return port_reserve(search->locks, which, port) == 0;
     if (!search->master)
@@ -131,10 +141,19 @@ static bool find_port(struct search *search, int ports[PORT_COUNT], int which, s
     return false;
 }
 
+static bool find_master_port(struct search *search, int ports[PORT_COUNT], struct range range)
+{
+    search->wants_unused = search->locks;
+
+    bool is_found = search->locks && find_port(search, ports, PORT_MASTER, range);
+    search->wants_unused = false;
+    return is_found || find_port(search, ports, PORT_MASTER, range);
+}
+
 int ports_choose(int ports[PORT_COUNT], const struct port_request *request, unsigned seed,
                  struct port_locks *locks, const char *master)
 {
-    struct search search = {locks, master, seed, 0};
+    struct search search = {.locks = locks, .master = master, .seed = seed};
     struct range range = {request->first, request->last};
 
     if (range.first == 0)
@@ -143,7 +162,7 @@ int ports_choose(int ports[PORT_COUNT], const struct port_request *request, unsi
     if (request->master && locks && port_reserve(locks, PORT_MASTER, request->master) < 0)
         return error_set(EADDRINUSE, "port=%d is in use on %s; choose another, or leave port= out",
                          request->master, master);
-    if (!request->master && !find_port(&search, ports, PORT_MASTER, range))
+    if (!request->master && !find_master_port(&search, ports, range))
         return error_set(EADDRINUSE,
                          "no port in %d-%d is free on %s; widen ports=, or give port=", range.first,
                          range.last, master);

@@ -1,11 +1,11 @@
 #include "net/socket.h"
 
 #include <errno.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -38,7 +38,7 @@ static void set_option(int fd, int level, int name, int value)
     setsockopt(fd, level, name, &value, sizeof value);
 }
 
-int socket_bind(int port)
+int socket_bind(int port, bool reuse)
 {
     struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
     struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
@@ -49,7 +49,7 @@ int socket_bind(int port)
         set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     else if ((fd = socket(AF_INET, STREAM, 0)) < 0)
         return error_errno("cannot make a socket");
-    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, reuse);
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1); /* accepted sockets inherit it */
     if (bind(fd, has_v6 ? (struct sockaddr *)&v6 : (struct sockaddr *)&v4,
              has_v6 ? sizeof v6 : sizeof v4) == 0)
@@ -62,7 +62,7 @@ int socket_bind(int port)
 
 int socket_listen(int port)
 {
-    int fd = socket_bind(port);
+    int fd = socket_bind(port, true);
 
     if (fd < 0 || listen(fd, SOMAXCONN) == 0)
         return fd;
@@ -108,28 +108,6 @@ int socket_connect_address(const struct sockaddr *address, socklen_t size, doubl
     return -code;
 }
 
-int socket_connect(const char *host, int port, double deadline)
-{
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *addresses;
-    char service[8];
-    int left = 0, fd = -EHOSTUNREACH;
-
-    text_format(service, sizeof service, "%d", port);
-    int rc = getaddrinfo(host, service, &hints, &addresses);
-    if (rc != 0)
-        return error_set(rc == EAI_AGAIN ? EAGAIN : ENXIO, "cannot resolve %s: %s", host,
-                         gai_strerror(rc));
-    for (const struct addrinfo *a = addresses; a; a = a->ai_next)
-        left++;
-    /* Each address gets a share of the time, so that one which drops packets cannot use it all. */
-    for (const struct addrinfo *a = addresses; a && fd < 0; a = a->ai_next)
-        fd = socket_connect_address(a->ai_addr, a->ai_addrlen,
-                                    clock_now() + (deadline - clock_now()) / left--);
-    freeaddrinfo(addresses);
-    errno = -fd;
-    return fd >= 0 ? fd : error_errno("cannot connect to %s port %d", host, port);
-}
-
 int socket_port(int fd)
 {
     union {
@@ -156,6 +134,44 @@ socklen_t socket_abstract_address(struct sockaddr_un *address, const char *name)
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     text_copy(address->sun_path + 1, sizeof address->sun_path - 1, name);
     return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1);
+}
+
+int socket_listen_local(char name[LOCAL_NAME_MAX])
+{
+    struct sockaddr_un address;
+    unsigned long long bits;
+
+    if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
+        return error_errno("cannot get random bytes");
+    text_format(name, LOCAL_NAME_MAX, "distspawn-%016llx", bits);
+
+    socklen_t length = socket_abstract_address(&address, name);
+    int fd = socket(AF_UNIX, STREAM, 0);
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0)
+        return fd;
+
+    int rc = error_errno("cannot make a local socket");
+    fd_close(&fd);
+    return rc;
+}
+
+int socket_connect_local(const char *name, double deadline)
+{
+    struct sockaddr_un address;
+    socklen_t length = socket_abstract_address(&address, name);
+
+    return socket_connect_address((struct sockaddr *)&address, length, deadline);
+}
+
+int socket_accept_own_user(int listen_fd)
+{
+    struct ucred peer;
+    int fd = accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+    if (fd >= 0 && (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
+                    peer.uid != geteuid()))
+        fd_close(&fd);
+    return fd;
 }
 
 int socket_await(int fd, short events, double deadline)

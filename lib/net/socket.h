@@ -4,11 +4,13 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #define HOST_MAX 256
+#define LOCAL_NAME_MAX 40
 
 struct endpoint {
     char host[HOST_MAX];
@@ -18,8 +20,11 @@ struct endpoint {
 /* Parses HOST:PORT, or [ADDRESS]:PORT for IPv6. */
 int endpoint_parse(struct endpoint *endpoint, const char *text);
 
-/* Each returns a descriptor that serves both IPv4 and IPv6. Port 0 means any free port. */
-int socket_bind(int port);
+/*
+ * Each returns a descriptor that serves both IPv4 and IPv6. Port 0 means any free port. Without
+ * reuse, a port counts as busy while a connection to it is open or has lately closed.
+ */
+int socket_bind(int port, bool reuse);
 int socket_listen(int port);
 /* Tries each of the host's addresses once, and returns a descriptor. */
 int socket_connect(const char *host, int port, double deadline);
@@ -32,11 +37,18 @@ void socket_keep_alive(int fd, int seconds);
 /* Makes an address in the abstract namespace, which leaves no file behind. Returns its length. */
 socklen_t socket_abstract_address(struct sockaddr_un *address, const char *name);
 
+/* Listens on an abstract socket, and gives its name, which nobody can have guessed. */
+int socket_listen_local(char name[LOCAL_NAME_MAX]);
+
+/* Accepts a connection to it. -1 if there is none, or if it comes from another user. */
+int socket_accept_own_user(int listen_fd);
+
 /*
  * These do not set the error message, and are async-signal-safe. A closed connection gives
  * -ECONNRESET.
  */
 int socket_connect_address(const struct sockaddr *address, socklen_t size, double deadline);
+int socket_connect_local(const char *name, double deadline);
 int socket_await(int fd, short events, double deadline);
 int socket_send(int fd, const void *data, size_t size, double deadline);
 int socket_receive(int fd, void *data, size_t size, double deadline);

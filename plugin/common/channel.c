@@ -1,51 +1,88 @@
 #include "common/channel.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "common/srun_vars.h"
+#include "launch/job.h"
 
 #define CONNECT_SECONDS 1.5 /* time for one lost SYN */
 #define ANSWER_SECONDS 20   /* srun may have to ask a busy controller first */
 
+void channel_message_codec(struct message *message, struct channel_message *fields)
+{
+    message_int(message, &fields->kind, 0, MESSAGE_KINDS - 1);
+    message_int(message, &fields->rank, 0, INT_MAX);
+    message_int(message, &fields->size, 0, RANKS_MAX);
+    message_text(message, fields->step, sizeof fields->step);
+    message_text(message, fields->node, sizeof fields->node);
+    message_text(message, fields->text, sizeof fields->text);
+    message_int(message, &fields->status, 0, 0xffff);
+    message_int(message, &fields->memory_limit_mib, 0, INT_MAX);
+    message_bool(message, &fields->is_oom);
+}
+
+void channel_answer_codec(struct message *message, struct channel_answer *answer)
+{
+    message_text(message, answer->master, sizeof answer->master);
+    message_text(message, answer->log_folder, sizeof answer->log_folder);
+}
+
 void channel_find(struct channel *channel, const struct env *env)
 {
     const char *host = env->get(env, "SLURM_LAUNCH_NODE_IPADDR");
-    struct sockaddr_in *v4 = (struct sockaddr_in *)&channel->address;
-    struct sockaddr_in6 *v6 = (struct sockaddr_in6 *)&channel->address;
-    int port;
 
     *channel = (struct channel){0};
-    if (handshake_init(&channel->handshake, CHANNEL_PROTOCOL, env->get(env, SRUN_VAR_SECRET)) < 0 ||
-        !host || !text_to_int(env->get(env, SRUN_VAR_CHANNEL), 1, 65535, &port))
-        return;
-    if (inet_pton(AF_INET, host, &v4->sin_addr) == 1) {
-        v4->sin_family = AF_INET;
-        v4->sin_port = htons(port);
-    } else if (inet_pton(AF_INET6, host, &v6->sin6_addr) == 1) {
-        v6->sin6_family = AF_INET6;
-        v6->sin6_port = htons(port);
-    }
+    if (handshake_init(&channel->handshake, CHANNEL_PROTOCOL, env->get(env, SRUN_VAR_SECRET)) == 0 &&
+        host && text_copy(channel->address, sizeof channel->address, host))
+        text_to_int(env->get(env, SRUN_VAR_CHANNEL), 1, 65535, &channel->port);
 }
 
-int channel_send(const struct channel *channel, const struct channel_message *message,
-                 char answer[MASTER_TEXT_MAX])
+static int connect_to_srun(const struct channel *channel)
 {
-    char unwanted[MASTER_TEXT_MAX];
-    int fd = socket_connect_address((const struct sockaddr *)&channel->address,
-                                    sizeof channel->address, clock_now() + CONNECT_SECONDS);
+    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(channel->port)};
+    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(channel->port)};
+    double deadline = clock_now() + CONNECT_SECONDS;
+
+    if (channel->port && inet_pton(AF_INET, channel->address, &v4.sin_addr) == 1)
+        return socket_connect_address((struct sockaddr *)&v4, sizeof v4, deadline);
+    if (channel->port && inet_pton(AF_INET6, channel->address, &v6.sin6_addr) == 1)
+        return socket_connect_address((struct sockaddr *)&v6, sizeof v6, deadline);
+    return -EHOSTUNREACH;
+}
+
+int channel_open(const struct channel *channel, const struct channel_message *message,
+                 struct channel_answer *answer)
+{
+    struct channel_message fields = *message;
+    struct channel_answer unwanted;
+    int fd = connect_to_srun(channel);
     double deadline = clock_now() + ANSWER_SECONDS;
 
     if (fd < 0)
         return fd;
-    answer = answer ? answer : unwanted;
 
-    int rc = handshake_send(fd, &channel->handshake, message, sizeof *message, deadline);
-    if (rc == 0)
-        rc = socket_receive(fd, answer, MASTER_TEXT_MAX, deadline);
-    answer[MASTER_TEXT_MAX - 1] = '\0';
-    close(fd);
-    return rc;
+    struct message hello = handshake_start_hello(&channel->handshake), reply;
+    channel_message_codec(&hello, &fields);
+
+    int rc = message_send(fd, &hello, deadline);
+    if (rc == 0) {
+        rc = message_receive(fd, &reply, 2 * sizeof unwanted, deadline);
+        channel_answer_codec(&reply, answer ? answer : &unwanted);
+        message_clear(&reply);
+    }
+    if (rc < 0)
+        close(fd);
+    return rc < 0 ? rc : fd;
+}
+
+int channel_send(const struct channel *channel, const struct channel_message *message,
+                 struct channel_answer *answer)
+{
+    int fd = channel_open(channel, message, answer);
+
+    return fd < 0 ? fd : close(fd);
 }

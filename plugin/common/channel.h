@@ -1,49 +1,70 @@
 /*
- * The TCP channel from the nodes to srun. One connection carries one message and its answer. The
- * sender is a task or a child of slurmstepd (remote context), always as the user.
+ * The TCP channel from the nodes to srun. A connection opens with one message and its answer. The
+ * sender is a task, a node's relay or a child of slurmstepd, always as the user. Only a relay keeps
+ * its connection, as its node's link to the coordinator.
  *
- * Sites may firewall the channel, so an ordinary launch does not use it, and warnings and failures
- * have a fallback. A step depends on it only if the nodes must ask srun for the master, as in
- * a heterogeneous step or under iface=.
+ * Sites may firewall the channel, so an ordinary launch does not wait for it, and warnings and
+ * failures have a fallback. A step depends on it only if the nodes must ask srun for the master, as
+ * in a heterogeneous step or under iface=.
  */
 #pragma once
 
-#include <stdint.h>
+#include <limits.h>
 
 #include "base/env.h"
 #include "common/master.h"
 #include "net/listener.h"
 
-#define CHANNEL_PROTOCOL "distspawn srun 1"
+#define CHANNEL_PROTOCOL "distspawn srun 2"
+/* Long enough that a short outage of the network does not cost a node its link. */
+#define CHANNEL_KEEP_ALIVE_SECONDS 600
 
 enum message_kind {
     MESSAGE_ASK_MASTER, /* the answer is empty until rank 0 has asked, naming its node */
-    MESSAGE_EXIT,       /* a rank failed */
-    MESSAGE_REFUSAL,    /* a rank cannot be started */
+    MESSAGE_RELAY,
+    MESSAGE_EXIT,    /* a task failed, and no supervisor has reported it */
+    MESSAGE_LOST,    /* a task's supervisor was killed */
+    MESSAGE_REFUSAL, /* a rank cannot be started */
     /* srun shows the first warning of each kind. */
     MESSAGE_WARN_PLACEMENT,
     MESSAGE_WARN_BINDING,
     MESSAGE_WARN_CONFINED,
     MESSAGE_WARN_FEW_CPUS,
+    MESSAGE_WARN_UNSUPERVISED,
     MESSAGE_KINDS
 };
 
 struct channel_message {
-    int32_t kind;
-    int32_t rank;
-    int32_t exit_code; /* for srun to exit with */
+    int kind;
+    int rank, size; /* the size is 0 if the sender does not know it */
+    char step[32];  /* JOB.STEP */
     char node[HOST_MAX];
     char text[ERROR_MAX]; /* the message; or rank 0's address, under iface= */
+    /* For MESSAGE_EXIT and MESSAGE_LOST. */
+    int status, memory_limit_mib;
+    bool is_oom;
+};
+
+/* Empty except for MESSAGE_ASK_MASTER. */
+struct channel_answer {
+    char master[MASTER_TEXT_MAX];
+    char log_folder[PATH_MAX];
 };
 
 struct channel {
-    struct sockaddr_storage address; /* AF_UNSPEC if srun is not listening */
+    char address[64];
+    int port; /* 0 if srun is not listening */
     struct handshake handshake;
 };
+
+void channel_message_codec(struct message *message, struct channel_message *fields);
+void channel_answer_codec(struct message *message, struct channel_answer *answer);
 
 /* Reads srun's address from the environment, where Slurm puts it only from task_init on. */
 void channel_find(struct channel *channel, const struct env *env);
 
-/* Sets no error message. The answer may be NULL. */
+/* These set no error message. The answer may be NULL. channel_open returns the connection. */
+int channel_open(const struct channel *channel, const struct channel_message *message,
+                 struct channel_answer *answer);
 int channel_send(const struct channel *channel, const struct channel_message *message,
-                 char answer[MASTER_TEXT_MAX]);
+                 struct channel_answer *answer);

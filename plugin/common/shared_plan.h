@@ -22,6 +22,8 @@ struct shared_header {
     atomic_uint shown; /* a bit for each kind of message that a task had to print itself */
     struct master master;
     struct network network;
+    char relay_name[LOCAL_NAME_MAX];
+    char log_folder[PATH_MAX];
 };
 
 struct shared_plan {

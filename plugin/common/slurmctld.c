@@ -5,12 +5,10 @@
 #include <slurm/slurm.h>
 
 #include "base/text.h"
-#include "config.h"
 
 #define SINCE(major, minor) (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(major, minor, 0))
 
 /* Exported by every release, but missing from the installed headers. */
-uint16_t *slurm_get_srun_port_range(void);
 void slurm_xfree(void **memory);
 /* Internal to Slurm. It is weak because a later release may drop it. */
 char *slurm_conf_get_address(const char *node) __attribute__((weak));
@@ -95,16 +93,16 @@ static uint32_t job_id_of(const slurm_job_info_t *job)
 #endif
 }
 
-static void signal_component(uint32_t job, uint32_t step, int signal)
+static int signal_component(uint32_t job, uint32_t step, int signal)
 {
 #if SINCE(25, 11)
     slurm_step_id_t id = to_slurm(job, step);
 
-    slurm_kill_job_step(&id, signal, 0);
+    return slurm_kill_job_step(&id, signal, 0);
 #elif SINCE(23, 11)
-    slurm_kill_job_step(job, step, signal, 0);
+    return slurm_kill_job_step(job, step, signal, 0);
 #else
-    slurm_kill_job_step(job, step, signal);
+    return slurm_kill_job_step(job, step, signal);
 #endif
 }
 
@@ -117,37 +115,23 @@ static const slurm_job_info_t *find_job(const job_info_msg_t *info, uint32_t job
     return NULL;
 }
 
-bool slurmctld_signal_step(struct step_id id, int signal)
+enum signal_result slurmctld_signal_step(struct step_id id, int signal)
 {
     job_info_msg_t *info = load_job(id.job);
     const slurm_job_info_t *job = find_job(info, id.job);
-    bool running = !job || (job->job_state & JOB_STATE_BASE) == JOB_RUNNING;
+    uint32_t state = job ? job->job_state & JOB_STATE_BASE : JOB_RUNNING;
+    bool is_running = state == JOB_RUNNING, is_sent = false;
 
     /* Each component of a heterogeneous job has its own job id, but they share step ids. */
     job_info_msg_t *components =
-        running && job && job->het_job_id ? load_job(job->het_job_id) : NULL;
+        is_running && job && job->het_job_id ? load_job(job->het_job_id) : NULL;
     for (uint32_t i = 0; components && i < components->record_count; i++)
-        signal_component(job_id_of(&components->job_array[i]), id.step, signal);
-    if (running && !components)
-        signal_component(id.job, id.step, signal);
+        is_sent |= signal_component(job_id_of(&components->job_array[i]), id.step, signal) == 0;
+    if (is_running && !components)
+        is_sent = signal_component(id.job, id.step, signal) == 0;
     slurm_free_job_info_msg(components);
     slurm_free_job_info_msg(info);
-    return running;
-}
-
-int slurmctld_kill_wait(void)
-{
-    slurm_conf_t *conf = NULL;
-    int seconds = slurm_load_ctl_conf(0, &conf) == SLURM_SUCCESS ? conf->kill_wait : 30;
-
-    slurm_free_ctl_conf(conf);
-    return seconds;
-}
-
-void slurmctld_srun_ports(int *first, int *last)
-{
-    const uint16_t *range = slurm_get_srun_port_range();
-
-    *first = range ? range[0] : 0;
-    *last = range ? range[1] : 0;
+    if (is_sent)
+        return SIGNAL_SENT;
+    return is_running || state == JOB_SUSPENDED ? SIGNAL_FAILED : JOB_IS_ENDING;
 }

@@ -1,5 +1,5 @@
 /*
- * Requests to slurmctld, through libslurm, and all code that differs between Slurm's releases. srun
+ * Requests to slurmctld, through libslurm, which differ between Slurm's releases. srun
  * calls these as the user (local context). slurmstepd (remote context) calls only step_identify
  * and, as root, slurmctld_signal_step.
  */
@@ -28,10 +28,7 @@ bool slurmctld_find_nodes(struct step_id id, char first[HOST_MAX], char other[HO
 /* The node's NodeAddr, or failing that its name. One request. */
 void slurmctld_node_address(char address[HOST_MAX], const char *node);
 
-/* Signals every component of the step. False if the job is ending already. */
-bool slurmctld_signal_step(struct step_id id, int signal);
+enum signal_result { SIGNAL_SENT, SIGNAL_FAILED, JOB_IS_ENDING };
 
-int slurmctld_kill_wait(void);
-
-/* SrunPortRange, or 0-0. It is read from slurm.conf, with no request. */
-void slurmctld_srun_ports(int *first, int *last);
+/* Signals every component of the step. It fails while slurmctld is down or the job is suspended. */
+enum signal_result slurmctld_signal_step(struct step_id id, int signal);

@@ -7,13 +7,14 @@ file, each worker that raises appends a Failure, and the launcher appends the fi
 import atexit
 import contextlib
 import ctypes
+import io
 import multiprocessing.spawn
 import os
 import pickle
 import random
 import signal
 import sys
-import time
+import threading
 import traceback
 from collections.abc import Iterator
 from typing import IO, Any, Callable, NamedTuple, Optional
@@ -86,7 +87,11 @@ def _load_and_call(preparation: dict[str, Any], work: bytes) -> None:
         hint = "define it at the top level of a file, not in a notebook or under `if __name__`"
         raise TypeError(f"a worker cannot import what it was given ({error}); {hint}") from None
     importing_main = False
-    target(*arguments)
+    try:
+        target(*arguments)
+    except SystemExit as request:
+        if request.code:
+            raise
 
 
 def _report_failure(report_fd: int, rank: int, error: BaseException) -> None:
@@ -95,22 +100,24 @@ def _report_failure(report_fd: int, rank: int, error: BaseException) -> None:
     except Exception:
         pickled = b""
     os.write(report_fd, pickle.dumps(Failure(rank, pickled, traceback.format_exc().rstrip())))
-    # If this rank only lost a peer, wait for that peer to exit, so that the peer gets the blame.
-    if any(marker in str(error) for marker in ("by peer", "[Errno 104]")):
-        time.sleep(1)
+    # The supervisor reads the library's last error, to tell whether this rank only lost a peer.
+    summary = " ".join("".join(traceback.format_exception_only(type(error), error)).split())
+    function("private_error")(0, b"%s", summary.encode(errors="replace"))
 
 
 def _worker_main(preparation: dict[str, Any], work: bytes, report_fd: int) -> int:
     rank = int(os.environ["RANK"])
     random.seed()  # otherwise every worker would inherit the same random state
+    if isinstance(sys.stdout, io.TextIOWrapper) and os.environ.get("PYTHONUNBUFFERED"):
+        sys.stdout.reconfigure(line_buffering=True)  # the variable came after Python had started
     try:
         _load_and_call(preparation, work)
+        # The worker ends with _exit, which would skip what Python does at its own exit.
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
     except BaseException as error:
-        if not (isinstance(error, SystemExit) and not error.code):
-            _report_failure(report_fd, rank, error)
-            return 1
-    else:
-        atexit._run_exitfuncs()  # the worker ends with _exit, which skips them
+        _report_failure(report_fd, rank, error)
+        return 1
     finally:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError):

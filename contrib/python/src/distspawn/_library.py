@@ -39,6 +39,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "allreduce_replicas": [c_void_p, c_int, POINTER(c_void_p), c_int, *_REDUCTION],
     "weighted_mean": [c_void_p, c_int, c_void_p, c_size_t, c_double],
     "spawn": [WORKER, c_void_p, c_int, c_char_p, POINTER(c_int)],
+    "private_error": [c_int, c_char_p],
     "nccl_init": [POINTER(c_void_p), c_void_p, c_int, c_int],
     "nccl_finalize": [c_void_p],
     "nccl_allreduce": [c_void_p, POINTER(c_void_p), *_REDUCTION, POINTER(c_void_p), c_int],

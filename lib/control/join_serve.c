@@ -1,0 +1,180 @@
+/* Node 0's side of joining: it gathers the other launchers, and sends each its assignment. */
+#include "control/join.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/text.h"
+#include "control/log_folder.h"
+#include "launch/job.h"
+#include "launch/plan.h"
+
+static void refuse(struct assignment *assignment, int rc)
+{
+    if (assignment->error)
+        return;
+    assignment->error = -rc;
+    text_copy(assignment->refusal, ERROR_MAX, error_text());
+}
+
+static void send_assignment(int fd, struct assignment *assignment)
+{
+    struct message message = message_start(JOIN_ASSIGNMENT);
+
+    assignment_codec(&message, assignment);
+    message_send(fd, &message, clock_now() + TRANSFER_SECONDS);
+}
+
+/*
+ * Returns 1 if the node has joined, 0 if its connection broke, or an error.
+ *
+ * Under Slurm the coordinator is the first node in the step's list, which need not have
+ * SLURM_NODEID 0. It then swaps node ranks with the node that has.
+ */
+static int add_node(struct join *join, int fd, struct message *message)
+{
+    const struct node_info *node_info = join->request->node_info;
+    struct joined_node *nodes = join->membership->nodes;
+    struct node_hello hello;
+
+    node_hello_codec(message, &hello);
+
+    int node = hello.node_rank == 0 ? node_info->node_rank : hello.node_rank, rc = 0;
+    if (hello.node_count != node_info->node_count || node >= node_info->node_count)
+        rc = error_set(EINVAL, "node %d has --nnodes %d, but node 0 has %d", node, hello.node_count,
+                       node_info->node_count);
+    else if (nodes[node].workers != 0)
+        rc = error_set(EINVAL, "two launchers have --node-rank %d", node);
+    else if (message->is_broken || hello.workers < 1)
+        rc = error_set(EINVAL, "%s", hello.text);
+
+    struct message accepted = message_start(JOIN_ACCEPTED);
+    if (message_send(fd, &accepted, clock_now() + TRANSFER_SECONDS) < 0 || rc < 0) {
+        struct assignment refusal = {0};
+
+        refuse(&refusal, rc);
+        send_assignment(fd, &refusal);
+        close(fd);
+        return rc;
+    }
+    nodes[node].workers = hello.workers;
+    join_adopt(join->membership, node, fd);
+    return 1;
+}
+
+static int report_missing(const struct join *join)
+{
+    int node = 0;
+
+    while (node < join->membership->node_count && join->membership->nodes[node].workers != 0)
+        node++;
+    return error_set(ETIMEDOUT, "node %d did not arrive within %d s", node, join->timeout);
+}
+
+/* After a failure it still waits briefly for the remaining nodes, so that they can be told. */
+static int gather(struct join *join, struct listener *listener)
+{
+    struct message hello;
+
+    for (int counted = 1; counted < join->membership->node_count;) {
+        int fd = listener_accept(listener, &hello);
+        int rc = fd < 0 ? fd : add_node(join, fd, &hello);
+
+        if (fd == -EAGAIN && (clock_now() > join->deadline ||
+                              socket_await(listener_fd(listener), POLLIN, join->deadline) < 0))
+            return report_missing(join);
+        if (fd == -EAGAIN)
+            continue;
+        counted += rc != 0;
+        if (rc < 0) {
+            refuse(&join->membership->assignment, rc);
+            join->deadline = MIN(join->deadline, clock_now() + FAILURE_REPORT_SECONDS);
+        }
+    }
+    return 0;
+}
+
+static int accept_nodes(struct join *join)
+{
+    const struct node_info *node_info = join->request->node_info;
+    struct listener *listener;
+    int listen_fd = -1;
+
+    for (int i = 0; listen_fd < 0 && i < node_info->port_count; i++)
+        listen_fd = socket_listen(node_info->ports[i]);
+
+    int rc = listen_fd < 0 ? listen_fd : listener_create(&listener, listen_fd, &join->handshake);
+    if (rc < 0)
+        return rc;
+    rc = gather(join, listener);
+    listener_destroy(listener); /* the workers' own rendezvous may use the same port */
+    return rc;
+}
+
+static int choose_ports(struct membership *membership, const struct join_request *request)
+{
+    const struct node_info *node_info = request->node_info;
+    int *ports = membership->assignment.ports, rc = secret_create(membership->assignment.secret);
+
+    if (rc < 0 || (rc = port_locks_open(&membership->locks)) < 0)
+        return rc;
+    if (!node_info->master_port)
+        return ports_choose(ports, &request->arguments->words.ports, node_info->seed,
+                            &membership->locks, node_info->master_host);
+    ports[PORT_MASTER] = node_info->master_port;
+    ports[PORT_LIBRARY] = node_info->ports[0];
+
+    int probe_fd = socket_bind(node_info->master_port, true);
+    if (probe_fd < 0)
+        return error_set(-probe_fd, "%s; give another in --master", error_text());
+    close(probe_fd);
+    return 0;
+}
+
+/* A folder that cannot be made is reported when the first log cannot be opened in it. */
+static void choose_log_name(struct assignment *assignment, const struct join_request *request)
+{
+    char path[PATH_MAX];
+
+    text_copy(assignment->log_name, sizeof assignment->log_name, request->node_info->job_name);
+    if (*request->arguments->words.logs &&
+        log_folder_create(path, request->arguments->words.logs, assignment->log_name) == 0)
+        text_copy(assignment->log_name, sizeof assignment->log_name, strrchr(path, '/') + 1);
+}
+
+int join_serve(struct join *join)
+{
+    const struct join_request *request = join->request;
+    struct membership *membership = join->membership;
+    struct assignment *own = &membership->assignment;
+    int rc = 0;
+
+    membership->nodes[0].workers = request->workers;
+    if (request->workers < 0)
+        refuse(own, request->workers);
+    if (membership->node_count > 1)
+        rc = accept_nodes(join);
+    if (!own->error && (rc < 0 || (rc = choose_ports(membership, request)) < 0))
+        refuse(own, rc);
+    for (int node = 0; node < membership->node_count; node++)
+        own->size += MAX(0, membership->nodes[node].workers);
+    if (own->size > RANKS_MAX)
+        refuse(own, error_set(E2BIG, "a job may have %d ranks", RANKS_MAX));
+    if (!own->error)
+        choose_log_name(own, request);
+    text_copy(own->master, HOST_MAX, request->address);
+
+    struct assignment assignment = *own;
+    for (int node = 1; node < membership->node_count; node++) {
+        assignment.node_rank = node;
+        assignment.first_rank += MAX(0, membership->nodes[node - 1].workers);
+        /* A node that has died since it joined is noticed by the coordinator. */
+        if (membership->nodes[node].fd >= 0)
+            send_assignment(membership->nodes[node].fd, &assignment);
+    }
+    return 0;
+}

@@ -1,0 +1,352 @@
+#include "control/launcher.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/text.h"
+#include "control/coordinator_server.h"
+#include "control/log_folder.h"
+#include "control/supervisor.h"
+
+/* From TERM to KILL. After a signal from outside, a worker may be writing its last checkpoint. */
+#define KILL_AFTER_SECONDS 5
+#define SIGNALLED_KILL_AFTER_SECONDS 30
+/* After the last worker, a filter on its output has this long to finish before it gets TERM. */
+#define LINGER_SECONDS 0.5
+/* For the other nodes to pass on their last output, which the verdict should follow. */
+#define FAREWELL_SECONDS 5
+
+/* The state of the supervisor's process. */
+struct node {
+    struct worker_group *group;
+    const sigset_t *worker_mask;
+    struct rlimit worker_files;
+    char (*notes)[ERROR_MAX]; /* shared with the workers */
+    char socket_name[LOCAL_NAME_MAX];
+    struct loop loop;
+    struct supervisor supervisor;
+    struct coordinator_server server;
+};
+
+static void print_warning(const char *text)
+{
+    dprintf(STDERR_FILENO, "distspawn: %s\n", text);
+}
+
+static void ignore_warning(const char *text)
+{
+    (void)text;
+}
+
+static void signal_on_parent_death(pid_t parent, int signal)
+{
+    prctl(PR_SET_PDEATHSIG, signal);
+    if (getppid() != parent)
+        _exit(1);
+}
+
+/* A command that cannot be run gets the codes that a shell would give. */
+static int exit_code_of(int rc)
+{
+    if (rc == -ENOENT)
+        return 127;
+    if (rc == -EACCES || rc == -ENOEXEC)
+        return 126;
+    return rc < 0 ? 1 : MIN(rc, 255);
+}
+
+/* A worker that does not exec would keep these, and hide the supervisor's death from other nodes. */
+static void close_supervisors_files(struct node *node)
+{
+    struct supervisor *supervisor = &node->supervisor;
+
+    membership_clear(&node->group->membership);
+    for (struct capture *capture = supervisor->output.captures; capture; capture = capture->next) {
+        for (int i = 0; i < STREAMS; i++)
+            fd_close(&capture->streams[i].watch.fd);
+        fd_close(&capture->log);
+    }
+    fd_close(&supervisor->settings.link);
+    fd_close(&supervisor->settings.notices);
+    fd_close(&supervisor->settings.oom.fd);
+    fd_close(&supervisor->signals.fd);
+    fd_close(&node->loop.epoll);
+}
+
+static _Noreturn void run_worker(struct node *node, int id, struct pipes *pipes)
+{
+    struct worker_group *group = node->group;
+    int rc = worker_group_become_worker(group, id, *node->socket_name ? node->socket_name : NULL,
+                                        &process_env);
+
+    close_supervisors_files(node);
+    pipes_attach(pipes);
+    setrlimit(RLIMIT_NOFILE, &node->worker_files);
+    signal(SIGNAL_FROM_LAUNCHER, SIG_DFL);
+    sigprocmask(SIG_SETMASK, node->worker_mask, NULL);
+    if (rc == 0)
+        rc = group->work(group);
+    if (rc < 0)
+        text_copy(node->notes[id], ERROR_MAX, error_text());
+    fflush(NULL);
+    _exit(exit_code_of(rc));
+}
+
+static void start_worker(struct node *node, int id)
+{
+    const struct options *words = &node->group->arguments->words;
+    pid_t self = getpid();
+    struct pipes pipes;
+
+    pipes_open(&pipes, words->no_supervise ? CAPTURE_NOTHING : CAPTURE_ALL);
+
+    pid_t pid = fork();
+    if (pid == 0) {
+        signal_on_parent_death(self, SIGKILL);
+        run_worker(node, id, &pipes);
+    }
+    if (pid < 0)
+        text_format(node->notes[id], ERROR_MAX, "cannot start a worker: %m");
+    pipes_close(pipes.writers);
+    supervisor_add_worker(&node->supervisor, id, MAX(pid, 0), pipes.readers,
+                          options_shows(words, node->supervisor.settings.first_rank + id),
+                          node->notes[id]);
+}
+
+static void choose_settings(struct supervisor_settings *settings, struct node *node)
+{
+    const struct worker_group *group = node->group;
+    const struct options *words = &group->arguments->words;
+    const struct assignment *assignment = &group->membership.assignment;
+    int cgroup = oom_open_cgroup();
+
+    *settings = (struct supervisor_settings){
+        .first_rank = assignment->first_rank,
+        .worker_count = group->local.task_count,
+        .job_size = assignment->size,
+        .kill_after = words->kill_after_chosen ? words->kill_after : KILL_AFTER_SECONDS,
+        .signalled_kill_after =
+            words->kill_after_chosen ? words->kill_after : SIGNALLED_KILL_AFTER_SECONDS,
+        .report_delay_ms = REPORT_DELAY_MS,
+        .route = ROUTE_LAUNCHER,
+        .notices = socket_listen_local(node->socket_name),
+        .oom = oom_source_open(cgroup, "."),
+    };
+    fd_close(&cgroup);
+    text_copy(settings->node, sizeof settings->node, group->local.node);
+    if (*words->logs && !words->no_supervise)
+        log_folder_locate(settings->log_folder, words->logs, assignment->log_name);
+}
+
+/* Node 0's supervisor reaches the coordinator as the others do, but through a socket pair. */
+static int open_link(struct node *node)
+{
+    struct joined_node *first = &node->group->membership.nodes[0];
+    int ends[2] = {first->fd, -1};
+
+    if (node->group->node_info.is_coordinator &&
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_errno("cannot make a socket");
+    first->fd = ends[1];
+    return ends[0];
+}
+
+static int open_coordinator(struct node *node)
+{
+    struct worker_group *group = node->group;
+    struct membership *membership = &group->membership;
+    int rc = coordinator_server_open(&node->server, &node->loop,
+                                     (struct coordinator_settings){
+                                         .size = membership->assignment.size,
+                                         .kill_after = node->supervisor.settings.signalled_kill_after,
+                                         .keep_going = group->arguments->words.keep_going,
+                                         .signals_reach_all = group->node_info.from_slurm,
+                                     });
+
+    node->server.on_warning = node->supervisor.warn;
+    for (int i = 0, first_rank = 0; rc == 0 && i < membership->node_count; i++) {
+        struct joined_node *joined = &membership->nodes[i];
+
+        coordinator_server_add_node(&node->server, joined->fd, i, first_rank, joined->workers);
+        first_rank += joined->workers;
+        joined->fd = -1;
+    }
+    return rc;
+}
+
+static int start(struct node *node, pid_t parent)
+{
+    struct worker_group *group = node->group;
+    struct supervisor_settings settings;
+    sigset_t signals;
+
+    signals_of_launcher(&signals);
+    const int others[] = {SIGCHLD, SIGWINCH, SIGPIPE, SIGXFSZ, SIGNAL_LAUNCHER_DIED,
+                          SIGNAL_FROM_LAUNCHER};
+    for (int i = 0; i < LENGTH(others); i++)
+        sigaddset(&signals, others[i]);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    signal_on_parent_death(parent, SIGNAL_LAUNCHER_DIED);
+
+    node->notes = mmap(NULL, group->local.task_count * sizeof *node->notes, PROT_READ | PROT_WRITE,
+                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (node->notes == MAP_FAILED)
+        return error_no_memory();
+    choose_settings(&settings, node);
+
+    int rc = settings.link = open_link(node);
+    if (rc < 0 || (rc = loop_open(&node->loop)) < 0 ||
+        (rc = supervisor_open(&node->supervisor, &node->loop, &settings, &signals)) < 0)
+        return rc;
+    node->supervisor.warn = group->may_print ? print_warning : ignore_warning;
+    for (int id = 0; id < group->local.task_count; id++)
+        start_worker(node, id);
+    return group->node_info.is_coordinator ? open_coordinator(node) : 0;
+}
+
+/* Whether the job is over for this node. If that is for an error of its own, it sets the verdict. */
+static bool is_over(struct node *node)
+{
+    struct supervisor *supervisor = &node->supervisor;
+
+    if (supervisor->is_finished)
+        return true;
+    if (!link_is_open(&supervisor->link))
+        verdict_set_error(&supervisor->verdict,
+                          error_set(ECONNRESET, "the launcher of node 0 was killed or cut off"));
+    /* Slurm repeats its TERM, which must not take the coordinator from ranks that are saving. */
+    else if (supervisor->is_interrupted && !node->group->node_info.from_slurm)
+        verdict_set_error(&supervisor->verdict,
+                          error_set(EINTR, "interrupted by signal %d", supervisor->signal));
+    else
+        return false;
+    supervisor_end(supervisor);
+    return supervisor->is_finished = true;
+}
+
+/* Handles events and timers once. Returns after a tick, so that its caller sees what that changed. */
+static void step(struct node *node, double *deadline, double limit)
+{
+    supervisor_wait(&node->supervisor, clock_earlier(*deadline, limit));
+    *deadline = supervisor_tick(&node->supervisor);
+    if (node->server.coordinator)
+        *deadline = clock_earlier(*deadline, coordinator_tick(node->server.coordinator, clock_now()));
+}
+
+static void supervise(struct node *node)
+{
+    struct supervisor *supervisor = &node->supervisor;
+    double deadline = 0, linger_end = NEVER;
+
+    while (!is_over(node) || supervisor->has_children) {
+        if (supervisor->running == 0 && isinf(linger_end))
+            linger_end = clock_now() + LINGER_SECONDS;
+        if (supervisor->running == 0 &&
+            (clock_now() >= linger_end || !output_has_writers(&supervisor->output)))
+            supervisor_end(supervisor);
+        if (supervisor->ending.must_scan && supervisor->has_children &&
+            supervisor_is_ending(supervisor))
+            deadline = 0;
+        step(node, &deadline, supervisor_is_ending(supervisor) ? NEVER : linger_end);
+    }
+    output_flush(&supervisor->output);
+    supervisor->is_interrupted = false;
+    supervisor->reported = supervisor->settings.worker_count;
+    while (output_is_queued(&supervisor->output) && !supervisor->is_interrupted)
+        step(node, &deadline, NEVER);
+    link_close(&supervisor->link);
+
+    double farewell_end = clock_now() + FAREWELL_SECONDS;
+    while (node->server.links && coordinator_verdict(node->server.coordinator) &&
+           clock_now() < farewell_end)
+        step(node, &deadline, farewell_end);
+}
+
+static void write_report(struct node *node)
+{
+    const char *folder = node->supervisor.settings.log_folder;
+
+    if (*folder && node->group->node_info.is_coordinator &&
+        log_folder_write_report(folder, &node->supervisor.verdict) < 0 && !node->server.has_warned)
+        node->supervisor.warn(error_text());
+}
+
+/* Until the workers exist, a signal to the launcher has its usual effect, on this process. */
+static void raise_for_launcher(int signal, siginfo_t *info, void *context)
+{
+    (void)signal, (void)context;
+    raise(info->si_value.sival_int);
+}
+
+static void run_supervisor(struct worker_group *group, const sigset_t *worker_mask, pid_t parent,
+                           struct verdict *verdict)
+{
+    static struct node node;
+    struct sigaction action = {.sa_sigaction = raise_for_launcher, .sa_flags = SA_SIGINFO};
+
+    node = (struct node){.group = group, .worker_mask = worker_mask};
+    signal_on_parent_death(parent, SIGKILL);
+    signal(SIGCHLD, SIG_DFL);
+    sigaction(SIGNAL_FROM_LAUNCHER, &action, NULL);
+    sigprocmask(SIG_SETMASK, worker_mask, NULL);
+    /* Each node and each worker takes a few descriptors. */
+    getrlimit(RLIMIT_NOFILE, &node.worker_files);
+    setrlimit(RLIMIT_NOFILE,
+              &(struct rlimit){node.worker_files.rlim_max, node.worker_files.rlim_max});
+
+    int rc = worker_group_join(group);
+    if (rc < 0 || (rc = start(&node, parent)) < 0) {
+        verdict_set_error(verdict, rc);
+        return;
+    }
+    supervise(&node);
+    write_report(&node);
+    *verdict = node.supervisor.verdict;
+}
+
+int launcher_start(struct launcher *launcher, struct worker_group *group,
+                   const sigset_t *worker_mask, char *title)
+{
+    pid_t parent = getpid();
+
+    launcher->verdict = mmap(NULL, sizeof *launcher->verdict, PROT_READ | PROT_WRITE,
+                             MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (launcher->verdict == MAP_FAILED)
+        return error_no_memory();
+    launcher->verdict->cause = -1;
+    fflush(NULL); /* or each worker would write the buffered output again */
+    if ((launcher->supervisor = fork()) < 0) {
+        munmap(launcher->verdict, sizeof *launcher->verdict);
+        return error_errno("cannot start a process");
+    }
+    if (launcher->supervisor > 0)
+        return 0;
+    /* If `pkill distspawn` hit this process too, it would pass for a signal to the workers. */
+    if (title) {
+        strncpy(title, "supervise", strlen(title));
+        prctl(PR_SET_NAME, "supervise");
+    }
+    run_supervisor(group, worker_mask, parent, launcher->verdict);
+    _exit(0);
+}
+
+void launcher_wait(struct launcher *launcher, struct verdict *verdict)
+{
+    int status = 0;
+
+    while (waitpid(launcher->supervisor, &status, 0) < 0 && errno == EINTR)
+        continue;
+    *verdict = *launcher->verdict;
+    munmap(launcher->verdict, sizeof *launcher->verdict);
+    if (verdict->cause < 0) {
+        verdict_set_error(verdict,
+                          error_set(EINTR, "the launcher was killed by signal %d", WTERMSIG(status)));
+        verdict->exit_code = 128 + WTERMSIG(status);
+    }
+}

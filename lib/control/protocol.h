@@ -1,0 +1,68 @@
+/*
+ * What passes between the supervisors and the coordinator: events go up, and orders come down. Each
+ * is one message, whose first field is the rank that it concerns.
+ *
+ *   supervisor                    coordinator
+ *   JOINED, for each worker  -->
+ *   EXITED                   -->
+ *                            <--  RELEASE: the task may exit; or HOLD: it must wait for FINISH
+ *                            <--  STOP: end the workers
+ *                            <--  FINISH: the verdict, once every worker has exited
+ */
+#pragma once
+
+#include "control/verdict.h"
+
+#define ALL_RANKS (-1)
+
+enum event_type {
+    EVENT_JOINED,
+    EVENT_EXITED,
+    EVENT_SIGNALLED, /* value: a signal that came from outside */
+    EVENT_WAITING,   /* value: which distspawn_init the rank is in, from 1; 0 once it has left */
+    EVENT_STALLED,   /* value: 1 after five minutes without progress, 0 if it goes on */
+    EVENT_DETACHED,  /* the supervisor can no longer be heard, but the rank may be well */
+    EVENT_LOST,      /* the supervisor is known to have died */
+    EVENT_WARNING,   /* the exit's note is for the user */
+};
+
+struct event {
+    int type, rank, value;
+    char node[HOST_MAX];
+    struct rank_exit exit; /* for EXITED, LOST and WARNING */
+};
+
+enum order_type {
+    ORDER_HOLD,
+    ORDER_RELEASE,
+    ORDER_SAMPLE, /* watch the workers' progress, and report STALLED */
+    ORDER_STOP,
+    ORDER_FINISH,
+    ORDER_END_STEP, /* for srun: some ranks cannot be reached, so ask Slurm to end them */
+};
+
+struct order {
+    int type, rank;
+    /*
+     * For FINISH. Slurm takes the worst status of any task for the step's, so if there is a
+     * culprit, the carrier's task exits with the job's code and the others with 0.
+     */
+    int carrier;
+    struct verdict *verdict;
+};
+
+/* To read one, set its type from the message first. */
+void event_codec(struct message *message, struct event *event);
+void order_codec(struct message *message, struct order *order);
+
+/* Whether the signal asks a program to end. Others, such as USR1, only warn it. */
+bool signal_asks_to_end(int signal);
+
+/* Whether a signal from outside accounts for a wait status. */
+bool signal_explains(int signal, int status);
+
+/* For how long after its arrival it does so. It covers the usual times of grace. */
+#define SIGNAL_EXPLAINS_SECONDS 600
+
+/* How long victims wait for a culprit that is slow to exit. */
+#define VICTIM_WAIT_SECONDS 10

@@ -1,0 +1,15 @@
+/* The end of a worker's error output, and the part of it that a verdict quotes. */
+#pragma once
+
+#include "base/buffer.h"
+#include "control/verdict.h"
+
+/* Keeps only the last bytes. */
+void tail_append(struct buffer *tail, const char *bytes, size_t size);
+
+/*
+ * Fills in the exit's quote and peer_loss. The quote is the final traceback, or else the last
+ * lines, as a terminal would have left them: without colours, and with only the last state of a
+ * progress bar.
+ */
+void tail_examine(const struct buffer *tail, struct rank_exit *exit);

@@ -1,0 +1,78 @@
+/* How a rank ended, how a job ended, and the words in which the user is told. */
+#pragma once
+
+#include <stdio.h>
+#include <sys/wait.h>
+
+#include "base/error.h"
+#include "net/message.h"
+#include "net/socket.h"
+
+#define QUOTE_MAX (16 << 10)
+
+/* Whether a rank's last output says that it lost a peer. */
+enum peer_loss { PEER_LOSS_NONE, PEER_LOSS_POSSIBLE, PEER_LOSS_CERTAIN };
+
+struct rank_exit {
+    int status; /* as from wait */
+    int peer_loss;
+    bool was_ended;    /* we had told it to end */
+    bool is_oom;       /* the kernel killed it, or a child of it, for lack of memory */
+    bool is_explained; /* it is a launcher, and its job has a verdict of its own */
+    int memory_limit_mib; /* 0 if there is none */
+    int rendezvous_count; /* how often it called distspawn_init */
+    char note[ERROR_MAX]; /* why it failed, if our own code knows */
+    char quote[QUOTE_MAX]; /* the end of its error output */
+};
+
+enum cause {
+    CAUSE_NONE,
+    CAUSE_ERROR, /* of the launcher, not of a rank; the note says what */
+    /* A signal from outside ended the job, and no rank is to blame. */
+    CAUSE_SIGNAL,
+    CAUSE_UNHANDLED_SIGNAL,
+    CAUSE_STALLED_AFTER_SIGNAL,
+    /* These have a culprit. */
+    CAUSE_FAILED,
+    CAUSE_LEFT,   /* it exited with 0, and its peers failed for want of it */
+    CAUSE_ABSENT, /* it exited with 0, and its peers wait for it in distspawn_init */
+    CAUSE_HUNG,   /* it alone ran on after its peers had given up */
+    CAUSE_LOST,   /* its supervisor or node has gone */
+};
+
+struct verdict {
+    int cause;
+    int exit_code; /* of the job */
+    int error;     /* for CAUSE_ERROR, an errno value */
+    int signal;    /* the signal from outside that ended ranks, or 0 */
+    int rank;      /* the culprit; after a signal, the first rank to fail; else -1 */
+    int victims, other_failures;
+    char node[HOST_MAX];
+    struct rank_exit exit;
+};
+
+/* The exit code that a shell gives for a wait status. */
+static inline int exit_code_of_status(int status)
+{
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+static inline bool verdict_has_culprit(const struct verdict *verdict)
+{
+    return verdict->cause >= CAUSE_FAILED;
+}
+
+/* Makes it a CAUSE_ERROR with the current error message. rc is its negative errno. */
+void verdict_set_error(struct verdict *verdict, int rc);
+
+void rank_exit_codec(struct message *message, struct rank_exit *exit);
+void verdict_codec(struct message *message, struct verdict *verdict);
+
+/* One sentence. in_slurm says which option raises a memory limit. */
+void verdict_headline(const struct verdict *verdict, bool in_slurm, char text[ERROR_MAX]);
+
+/* Prints it on standard error, unless it is a success or an ordinary cancellation. */
+void verdict_print(const struct verdict *verdict, bool in_slurm, const char *headline_end);
+
+/* Prints report.json. */
+void verdict_print_json(const struct verdict *verdict, FILE *out);

@@ -1,0 +1,46 @@
+/* The verdict as report.json. docs/failures.md describes its fields. */
+#include "control/verdict.h"
+
+#include <string.h>
+
+#include "base/json.h"
+#include "base/text.h"
+
+static const char *kind_of(const struct verdict *verdict)
+{
+    if (verdict->exit.is_oom)
+        return "oom";
+    if (verdict->cause == CAUSE_LOST)
+        return "lost";
+    if (verdict->cause == CAUSE_HUNG)
+        return "hang";
+    return WIFSIGNALED(verdict->exit.status) ? "signal" : "exit";
+}
+
+static void print_failure(const struct verdict *verdict, FILE *out)
+{
+    char quote[QUOTE_MAX], *rest = quote;
+    const char *separator = "\n    ";
+
+    fprintf(out, "\n  {\"attempt\": 0, \"kind\": \"%s\", \"rank\": %d", kind_of(verdict),
+            verdict->rank);
+    json_print_string(out, ", \"node\": ", verdict->node);
+    fputs(", \"last_lines\": [", out);
+    text_copy(quote, sizeof quote, verdict->exit.quote);
+    for (; rest && *rest; separator = ",\n    ")
+        json_print_string(out, separator, strsep(&rest, "\n"));
+    if (*verdict->exit.note && verdict->cause == CAUSE_FAILED)
+        json_print_string(out, separator, verdict->exit.note);
+    fputs("]}", out);
+}
+
+void verdict_print_json(const struct verdict *verdict, FILE *out)
+{
+    fprintf(out, "{\"exit_code\": %d,\n ", verdict->exit_code);
+    if (verdict->signal)
+        fprintf(out, "\"signal\": %d,\n ", verdict->signal);
+    fputs("\"failures\": [", out);
+    if (verdict_has_culprit(verdict))
+        print_failure(verdict, out);
+    fputs("]}\n", out);
+}

@@ -1,0 +1,52 @@
+#include "common/slurm_conf.h"
+
+#include <regex.h>
+#include <string.h>
+
+#include <slurm/slurm.h>
+
+#include "base/macros.h"
+#include "base/text.h"
+
+/* Exported by every release for its own plugins, but missing from the installed headers. */
+extern slurm_conf_t slurm_conf;
+uint16_t *slurm_get_srun_port_range(void);
+char *get_extra_conf_path(char *name);
+void slurm_xfree(void **memory);
+
+int slurm_conf_kill_wait(void)
+{
+    return slurm_conf.kill_wait;
+}
+
+void slurm_conf_srun_ports(int *first, int *last)
+{
+    const uint16_t *range = slurm_get_srun_port_range();
+
+    *first = range ? range[0] : 0;
+    *last = range ? range[1] : 0;
+}
+
+/* Slurm offers no way to ask for this setting, which it has from 23.11. */
+static bool signals_children(void)
+{
+    char text[16 * KIB];
+    void *path = get_extra_conf_path("cgroup.conf");
+    regex_t setting;
+
+    text_read_file(text, sizeof text, "%s", (char *)path);
+    slurm_xfree(&path);
+    if (regcomp(&setting, "^[^#]*SignalChildrenProcesses[ \t]*=[ \t\"]*(yes|true|up|on|1)",
+                REG_EXTENDED | REG_ICASE | REG_NEWLINE | REG_NOSUB) != 0)
+        return false;
+
+    bool is_set = regexec(&setting, text, 0, NULL, 0) == 0;
+    regfree(&setting);
+    return is_set;
+}
+
+bool slurm_conf_signals_only_tasks(void)
+{
+    return slurm_conf.proctrack_type && strstr(slurm_conf.proctrack_type, "cgroup") &&
+           !signals_children();
+}

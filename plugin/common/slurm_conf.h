@@ -1,0 +1,12 @@
+/* The site's settings, as srun and slurmstepd have loaded them. No request is made. */
+#pragma once
+
+#include <stdbool.h>
+
+int slurm_conf_kill_wait(void);
+
+/* SrunPortRange, or 0-0. */
+void slurm_conf_srun_ports(int *first, int *last);
+
+/* Whether slurmstepd signals only its own children, and not all their descendants. */
+bool slurm_conf_signals_only_tasks(void);

@@ -1,0 +1,30 @@
+#include "common/supervisor_setup.h"
+
+#include "base/macros.h"
+
+void supervisor_setup_codec(struct message *message, struct supervisor_setup *setup)
+{
+    struct supervisor_settings *settings = &setup->settings;
+    struct handshake *handshake = &setup->channel.handshake;
+    int *const numbers[] = {
+        &settings->first_rank, &settings->worker_count,
+        &settings->job_size,   &settings->kill_after,
+        &settings->signalled_kill_after, &settings->report_delay_ms,
+        &settings->route,      &settings->link,
+        &settings->notices,    &settings->oom.fd,
+        &settings->oom.limit_mib, &setup->worker,
+        &setup->readers[STREAM_OUT], &setup->readers[STREAM_ERRORS],
+        &setup->slurmstepd,    &setup->relay_socket,
+        &setup->task_count,    &setup->channel.port,
+    };
+
+    for (int i = 0; i < LENGTH(numbers); i++)
+        message_int(message, numbers[i], INT_MIN, INT_MAX);
+    message_bool(message, &setup->is_shown);
+    message_bool(message, &setup->keep_going);
+    message_text(message, settings->node, sizeof settings->node);
+    message_text(message, settings->log_folder, sizeof settings->log_folder);
+    message_text(message, setup->channel.address, sizeof setup->channel.address);
+    message_text(message, handshake->protocol, sizeof handshake->protocol);
+    message_text(message, handshake->secret, sizeof handshake->secret);
+}

@@ -45,7 +45,9 @@ tests_programs_properties_LDFLAGS = $(uninstalled)
 tests_programs_scenario_LDADD = lib/libdistspawn.la lib/liblaunch.la
 tests_programs_scenario_LDFLAGS = $(uninstalled)
 
-check_PROGRAMS += tests/programs/spawner
+check_PROGRAMS += tests/programs/counter tests/programs/faulty tests/programs/spawner
+tests_programs_faulty_LDADD = lib/libdistspawn.la
+tests_programs_faulty_LDFLAGS = $(uninstalled)
 tests_programs_spawner_LDADD = lib/libdistspawn.la
 tests_programs_spawner_LDFLAGS = $(uninstalled)
 
@@ -88,6 +90,9 @@ tests_unit_kernels_LDADD = lib/libjob.la -lm
 
 if WITH_CMOCKA
 unit_programs += tests/unit/alone tests/unit/options tests/unit/rank_info tests/unit/shares
+unit_programs += tests/unit/coordinator tests/unit/quotes
+tests_unit_coordinator_LDADD = lib/libcore.la $(CMOCKA_LIBS)
+tests_unit_quotes_LDADD = lib/libcore.la $(CMOCKA_LIBS)
 tests_unit_alone_SOURCES = tests/unit/alone.c tests/unit/unit.h
 tests_unit_alone_LDADD = lib/libjob.la $(CMOCKA_LIBS)
 tests_unit_options_LDADD = lib/liblaunch.la $(CMOCKA_LIBS)
@@ -96,7 +101,8 @@ tests_unit_shares_LDADD = lib/liblaunch.la $(CMOCKA_LIBS)
 endif
 check_PROGRAMS += $(unit_programs)
 
-check_PROGRAMS += tests/bench/allreduce tests/bench/plan
+check_PROGRAMS += tests/bench/allreduce tests/bench/coordinator tests/bench/plan
+tests_bench_coordinator_LDADD = lib/libcore.la
 tests_bench_allreduce_LDADD = lib/libdistspawn.la
 tests_bench_allreduce_LDFLAGS = $(uninstalled)
 tests_bench_plan_LDADD = lib/liblaunch.la

@@ -24,6 +24,10 @@ PLUGIN = BUILD / "plugin/.libs/distspawn.so"
 EXAMPLES = SOURCE / "contrib/examples"
 DISTSPAWN = BUILD / "tests/programs/distspawn"
 SCENARIO = BUILD / "tests/programs/scenario"
+FAULTY = BUILD / "tests/programs/faulty"
+FAULTY_TORCH = f"{PYTHON} {SOURCE}/tests/programs/faulty.py"
+COUNTER = BUILD / "tests/programs/counter"
+SUPERVISOR = BUILD / "plugin/distspawn-supervisor"
 PROPERTIES = BUILD / "tests/programs/properties"
 GPU_DOUBLE_LIBRARY = BUILD / "tests/gpu/.libs/gpu_double.so"
 CUDA_STAND_IN_LIBRARY = BUILD / "tests/gpu/.libs/libnvidia-ml.so.1"
@@ -31,6 +35,12 @@ CUDA_STAND_IN_LIBRARY = BUILD / "tests/gpu/.libs/libnvidia-ml.so.1"
 GPU_DOUBLE = f"env LD_PRELOAD={GPU_DOUBLE_LIBRARY}"
 DS = "srun --distspawn"
 RUN = f"{DISTSPAWN} run"
+# The three ways to start four ranks.
+LAUNCHES = {
+    "plugin": f"{DS}=WORDS -N2 -n4",
+    "run": f"{RUN} -o WORDS -n4",
+    "nodes": f"srun -N2 -c2 {RUN} -o WORDS -n2",
+}
 TORCHRUN = f"{PYTHON} -m torch.distributed.run"
 
 # The environment for a make of our own, which those of an enclosing make would override.
@@ -70,6 +80,15 @@ def ids(text):
     return {i for ends in ranges for i in range(ends[0], ends[-1] + 1)}
 
 
+def launch_of(name, words="gpu"):
+    return LAUNCHES[name].replace("WORDS", words)
+
+
+def until_up(count=4):
+    """A command that waits until so many ranks have made their file up$RANK."""
+    return f"until [[ $(ls up* 2>/dev/null | wc -l) == {count} ]]; do sleep 0.02; done"
+
+
 def with_program(launch, program):
     """The program replaces PROBE in the command, or else is put at its end."""
     return launch.replace("PROBE", program) if "PROBE" in launch else f"{launch} {program}"
@@ -97,6 +116,15 @@ class Result:
     @property
     def messages(self):
         return [line for line in self.err.splitlines() if line.startswith("distspawn: ")]
+
+    @property
+    def verdict(self):
+        """The first of our lines that names a rank, or None."""
+        return next((line for line in self.messages if re.search(r"rank \d", line)), None)
+
+    @property
+    def quote(self):
+        return [line[4:] for line in self.err.split("\n") if line.startswith("  |")]
 
     @property
     def records(self):

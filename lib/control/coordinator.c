@@ -373,8 +373,6 @@ static void give_up(struct coordinator *c, double now)
     text_copy(silent.node, sizeof silent.node, c->ranks[silent.rank].node);
     if (!c->signal && !c->blame.is_absent_awaited)
         blame_add(&c->blame, SUSPECT_LOST, &silent, now);
-    if (c->settings.is_step)
-        issue(c, ORDER_END_STEP, ALL_RANKS);
 }
 
 double coordinator_tick(struct coordinator *c, double now)
@@ -384,6 +382,9 @@ double coordinator_tick(struct coordinator *c, double now)
     if (c->phase == STOPPING && (c->running == 0 || now >= c->give_up_time)) {
         if (c->running > 0)
             give_up(c, now);
+        /* A rank whose link broke may never have had the order to stop. */
+        if (c->settings.is_step && c->exited < c->settings.size)
+            issue(c, ORDER_END_STEP, ALL_RANKS);
         finish(c);
     }
     return c->phase == RUNNING ? next : c->phase == STOPPING ? c->give_up_time : INFINITY;

@@ -11,16 +11,17 @@
 
 #define SUFFIX_MAX 10000
 
-/* Any real failure shows when the file or folder itself is made. */
-static void make_parents(const char *path)
+static bool make_parents(const char *path)
 {
     char copy[PATH_MAX];
 
     text_copy(copy, sizeof copy, path);
     for (char *slash = copy; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
-        mkdir(copy, 0777);
+        if (access(copy, F_OK) < 0 && mkdir(copy, 0777) < 0 && errno != EEXIST)
+            return false;
     }
+    return true;
 }
 
 void log_folder_locate(char path[PATH_MAX], const char *parent, const char *name)
@@ -39,10 +40,9 @@ void log_folder_locate(char path[PATH_MAX], const char *parent, const char *name
 int log_folder_create(char path[PATH_MAX], const char *parent, const char *name)
 {
     log_folder_locate(path, parent, name);
-    make_parents(path);
 
     size_t length = strlen(path);
-    for (int suffix = 2; mkdir(path, 0777) < 0; suffix++) {
+    for (int suffix = 2; !make_parents(path) || mkdir(path, 0777) < 0; suffix++) {
         if (errno != EEXIST || suffix == SUFFIX_MAX)
             return error_errno("cannot make %.300s for logs=", path);
         text_format(path + length, PATH_MAX - length, "-%d", suffix);
@@ -58,10 +58,8 @@ int log_folder_open_log(const char *folder, int rank)
     text_format(path, sizeof path, "%s/rank-%d.log", folder, rank);
 
     int fd = open(path, flags, 0666);
-    if (fd < 0 && errno == ENOENT) {
-        make_parents(path);
+    if (fd < 0 && errno == ENOENT && make_parents(path))
         fd = open(path, flags, 0666);
-    }
     return fd >= 0 ? fd : error_errno("cannot write %.300s", path);
 }
 

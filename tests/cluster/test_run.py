@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import BUILD, DS, FAILURE, RUN, SCENARIO, ids
+from harness import BUILD, DS, FAILURE, RUN, SCENARIO, ids, until_up
 
 SPAWNER = BUILD / "tests/programs/spawner"
 MACHINES = "--nnodes 2 --master n1:29500 --node-rank"
@@ -24,10 +24,6 @@ setsid ./idler 600 & wait
 """
 
 
-def until_up(count):
-    return f"until [[ $(ls up* 2>/dev/null | wc -l) == {count} ]]; do sleep 0.02; done"
-
-
 def test_same_variables_and_placement_as_the_plugin(cluster):
     ours = cluster.tasks(f"CUDA_VISIBLE_DEVICES=0,1 {RUN}")
     theirs = cluster.tasks(f"{DS} -N1 -n2 --gpus=2")
@@ -38,6 +34,7 @@ def test_same_variables_and_placement_as_the_plugin(cluster):
         "DISTSPAWN_PORT",
         "DISTSPAWN_SECRET",
         "DISTSPAWN_CPUS",
+        "DISTSPAWN_SUPERVISOR",
         "DISTSPAWN_SUPPLIED",
     }:
         assert ours.values(name) == theirs.values(name), name
@@ -163,6 +160,32 @@ def test_signals_are_forwarded(cluster, name):
 )
 def test_errors(cluster, arguments, status, message):
     assert message in cluster.run(f"{RUN} {arguments}", status=status).err
+
+
+@pytest.mark.parametrize("words", ["gpu", "ports=5000-5001", "ports=5000-5003"])
+def test_master_port_can_be_bound_without_reuse(boot, words):
+    bind = "import os, socket; socket.socket().bind(('', int(os.environ['MASTER_PORT'])))"
+    job = f"""bash -c '((RANK)) || python3 -c "$0"' "{bind}" """
+    boot().run(f"{PER_NODE} {RUN} -o {words} -n2 {job}")
+
+
+@pytest.mark.parametrize(("last", "status"), [(5003, 1), (5006, 0)])
+def test_ports_that_silent_strangers_hold(boot, last, status):
+    cluster = boot()
+    hold = cluster.script(
+        "hold",
+        "#!/usr/bin/env python3\nimport socket, time\n"
+        "held = [socket.create_server(('', port)) for port in range(5000, 5004)]\n"
+        "open('up0', 'w').close()\ntime.sleep(600)",
+    )
+    launch = f"{PER_NODE} {RUN} -o ports=5000-{last} -n2 true"
+    result = cluster.run(f"on-node n1 {hold} & {until_up(1)}; {launch}", status)
+    assert ("no port in 5000-5003 is free on n1" in result.err) == bool(status)
+
+
+def test_a_port_that_the_plugin_has_chosen_already(cluster):
+    (line,) = cluster.run(f"{DS}=node -N2 {RUN} -o port=6500 true").messages
+    assert "port=" in line and "--distspawn" in line
 
 
 def test_several_launchers_on_a_node_are_refused(cluster):

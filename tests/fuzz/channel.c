@@ -1,17 +1,21 @@
-/* What srun hears from a node, once the master is chosen and the step is ending. */
-#include "srun.c" /* NOLINT(bugprone-suspicious-include) */
+/* What srun hears from a node that has the secret, once the master is chosen. */
+#include "srun_server.c" /* NOLINT(bugprone-suspicious-include) */
 
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    static const struct options options = {.kill_after_chosen = true};
+    struct master_choice choice = {&options};
     struct master master = {.host = "n1", .ports = {4000, 4001}};
-    struct channel_message message = {0};
+    struct message hello = message_with_body(0, data, size);
 
-    master_format(srun.choice.text, &master);
-    srun.ending = true;
-    memcpy(&message, data, size < sizeof message ? size : sizeof message);
-    answer_message(connection_saying(data, 0), &message);
-    assert(ENDS_WITHIN(srun.choice.text));
+    master_format(choice.text, &master);
+    srun.choice = &choice;
+    srun.loop.epoll = -1;
+    find_coordinator(4);
+    answer_message(connection_saying(data, 0), &hello);
+    assert(ENDS_WITHIN(choice.text));
+    coordinator_server_close(&srun.server);
     return 0;
 }

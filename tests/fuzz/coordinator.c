@@ -1,28 +1,38 @@
-/* What the launcher of node 0 hears from another: its hello, and then its outcome. */
-#include "control/coordinator_join.c" /* NOLINT(bugprone-suspicious-include) */
+/* Any bytes on a node's link: through the framing and the codec, and into the coordinator. */
+#include "control/coordinator_server.h"
+#include "base/clock.h"
 
 #include "fuzz.h"
 
+static void ignore_warning(const char *text)
+{
+    assert(strlen(text) < ERROR_MAX);
+}
+
+static void ignore_end_step(void)
+{
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct pollfd links[2] = {{.fd = -1}, {.fd = -1}};
-    struct coordinator coordinator = {
-        .is_coordinator = true, .link_count = 2, .links = links, .running = 2};
-    struct join join = {&coordinator, &(struct node_info){.node_count = 2}};
-    struct node_hello hello;
-    struct outcome outcome = {0};
-    int workers[2] = {1};
+    struct coordinator_server server = {ignore_warning, ignore_end_step};
+    struct coordinator_settings settings = {3, .keep_going = size & 1, .is_step = size & 2};
+    struct loop loop;
 
-    if (size < sizeof hello)
-        return 0;
-    memcpy(&hello, data, sizeof hello);
-    if (add_node(&join, connection_saying(data + sizeof hello, size - sizeof hello), &hello,
-                 workers) == 1) {
-        assert(workers[1] > 0 && workers[1] <= LOCAL_TASKS_MAX);
-        links[1].revents = POLLIN;
-        coordinator_listen(&coordinator, &outcome);
-        assert(ENDS_WITHIN(outcome.text));
-    }
-    fd_close(&links[1].fd);
+    if (loop_open(&loop) < 0 || coordinator_server_open(&server, &loop, settings) < 0)
+        abort();
+    coordinator_server_add_node(&server, connection_saying(data, size), 0, 0, size & 2 ? 0 : 3);
+    while (server.links && loop_run_once(&loop, 0))
+        coordinator_tick(server.coordinator, clock_now());
+    assert(!server.links);
+    coordinator_tick(server.coordinator, clock_now() + 60);
+    coordinator_close(server.coordinator);
+
+    const struct verdict *verdict = coordinator_verdict(server.coordinator);
+    assert(verdict->rank < 3 && verdict->exit_code >= 0 && verdict->exit_code < 256);
+    verdict_print(verdict, true, "");
+    verdict_print_json(verdict, stderr);
+    coordinator_server_close(&server);
+    close(loop.epoll);
     return 0;
 }

@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "net/message.h"
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 #define ENDS_WITHIN(array) (memchr(array, '\0', sizeof(array)) != NULL)
@@ -31,6 +33,14 @@ static inline int split(char *text, const char *separators, char *parts[], int l
          part = strtok(NULL, separators))
         parts[count++] = part;
     return count;
+}
+
+/* A received message whose header is right, so that the fuzzer spends its time on the fields. */
+static inline struct message message_with_body(int type, const uint8_t *data, size_t size)
+{
+    const char *bytes = (const char *)data;
+
+    return (struct message){type, .is_received = true, .end = bytes + size, .next = bytes};
 }
 
 /* A connection whose peer has said the data, and no more. The next call closes that peer. */

@@ -12,25 +12,55 @@ from harness import sanitized
 HERE = Path(__file__).parent
 RUNS = int(os.environ.get("DISTSPAWN_FUZZ_RUNS", 10000))
 
-PEER_INFO = struct.pack("<4i144x2i", 0, 0, 2, 0, 0, 1)
+
+def fields(*values):
+    """Numbers and texts in the format of lib/net/message.h."""
+    return b"".join(
+        struct.pack(">i", v) if isinstance(v, int) else struct.pack(">i", len(v)) + v for v in values
+    )
+
+
+def message(kind, *values):
+    return b"ds\1" + bytes([kind]) + fields(fields(*values))
+
+
+def rank_exit(status, peer_loss=0):
+    return status, peer_loss, 0, 0, 0, 60, 1, b"", b"ValueError: \xc3\xa9"
+
+
+def peer_info(rank_count):
+    return 0, 0, rank_count, b"n1", b"socket", b"secret", b"address"
+
+
+JOINED = b"".join(message(0, rank, 0, b"n1") for rank in range(3))
 SEEDS = {
     "addresses": [b"[::1]:29500", b"n1,n2,4000,4001,1", b"distspawn-rendezvous-1 4000 secret n1"],
     "environment": [
         b"RANK=1\nWORLD_SIZE=2\nLOCAL_RANK=0\nMASTER_ADDR=a\nMASTER_PORT=9\nCUDA_VISIBLE_DEVICES=0",
         b"SLURM_STEP_NUM_TASKS=2\nSLURM_PROCID=1\nSLURM_STEP_ID=0\nSLURM_LOCALID=0\nPMIX_RANK=1",
     ],
-    "coordinator": [struct.pack("<3i512x3i512x", 1, 2, 4, 7, 10, 3)],
-    "hello": [struct.pack("<4i160s4i144x4s", 1, 2, 0, 1000, b"n2", 0, 1, 0, 4, b"addr")],
+    "coordinator": [
+        JOINED + message(1, 1, 0, b"n1", *rank_exit(7 << 8)) + message(2, 0, 15, b"n1"),
+        JOINED + message(1, 0, 0, b"n1", *rank_exit(0)) + message(1, 2, 0, b"", *rank_exit(6, 2)),
+    ],
+    "hello": [message(0, 1, 2, 0, 1000, b"n2") + message(0, *peer_info(0))],
+    "join": [fields(1, 2, 4, b""), fields(0, b"", 1, 2, 4, 4000, 4001, b"", b"secret", b"1.0")],
+    "orders": [message(3, -1), message(4, -1, 3, 5, 7, 0, 0, 3, 2, 0, b"n2", *rank_exit(7 << 8))],
+    "tail": [
+        b"\r10%\r\x1b[31m20%\x1b]0;a\a\nTraceback (most recent call last):\n  File \"a\"\n"
+        b"Exception ignored\nTraceback (most recent call last):\nterminate called\nBroken pipe\b"
+    ],
     "lists": [b"0-7,64-71", b"GPU-1234,MIG-5678,2", b"gpu[07-09,12],x"],
-    "listener": [struct.pack("24s128s8s", b"fuzz", b"secret", b"hello")],
-    "channel": [struct.pack("<3i256s512s", kind, 0, 7, b"n1", b"10.0.0.1") for kind in (0, 2)],
-    "reply": [struct.pack("<iI", 0, len(PEER_INFO)) + PEER_INFO],
+    "listener": [message(0, b"fuzz", b"secret", b"hello")],
+    "channel": [fields(kind, 0, 4, b"1.0", b"n1", b"10.0.0.1", 9, 0, 0) for kind in range(5)],
+    "reply": [message(2, *peer_info(2), 0, 1), message(3, 110, b"rank 1 did not arrive")],
     "reports": [
         b"GPU UUID: \t GPU-12\nlocation_id 256\n",
         b'\xef\xbb\xbf<?xml?>\r\n<topology a="b">',
     ],
     "words": [
         b"node,bind=strict,ports=4000-4100,iface=ib0,no-share,topology=/a b",
+        b"logs=/a b,show=0+8-15,kill-after=10m,no-supervise",
         b"timeout=5,rendezvous=tcp://n1:29500",
         b"-n 2 --gpus=0,1 --nnodes 2 --node-rank 0 --master n1:29500 -o verbose -- true",
     ],

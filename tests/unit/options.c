@@ -34,6 +34,27 @@ TEST(the_later_word_wins)
     assert_string_equal(parsed("iface=ib0,no-iface").iface, "");
 }
 
+TEST(durations_and_lists_of_ranks)
+{
+    static const char *const bad[] = {"kill-after=1.5", "kill-after=m",     "kill-after=5d",
+                                      "kill-after=-1",  "kill-after=1001h", "show=3-1",
+                                      "show=0+",        "show=all"};
+    struct options options = parsed("show=0+8-15, logs = my logs ,no-supervise");
+
+    assert_int_equal(parsed("kill-after=90").kill_after, 90);
+    assert_int_equal(parsed("kill-after=10M").kill_after, 600);
+    assert_int_equal(parsed("kill-after=2h").kill_after, 7200);
+    assert_true(parsed("kill-after=0s").kill_after_chosen);
+    assert_false(parsed("kill-after=5,no-kill-after").kill_after_chosen);
+    assert_string_equal(options.logs, "my logs");
+    assert_true(options.no_supervise && !parsed("no-supervise,supervise").no_supervise);
+    for (int rank = 0; rank < 20; rank++)
+        assert_int_equal(options_shows(&options, rank), rank == 0 || (rank >= 8 && rank <= 15));
+    for (int i = 0; i < LENGTH(bad); i++)
+        assert_refused(options_add(&options, bad[i]), EINVAL, "it takes");
+    assert_refused(options_add(&options, "show=0,8"), EINVAL, "join a list with +");
+}
+
 TEST(a_space_ends_a_site_path)
 {
     struct options options = {0};
@@ -91,6 +112,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spaces_case_and_empty_words_do_not_matter),
         cmocka_unit_test(the_later_word_wins),
+        cmocka_unit_test(durations_and_lists_of_ranks),
         cmocka_unit_test(a_space_ends_a_site_path),
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(the_longest_id_list_survives_a_round_trip),

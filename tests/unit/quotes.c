@@ -1,0 +1,146 @@
+/* What a verdict quotes of a rank's output, what it makes of it, and how it goes into JSON. */
+#include "unit.h"
+
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "control/lost_peer.h"
+#include "control/tail.h"
+
+#define TRACEBACK(error) \
+    "Traceback (most recent call last):\n  File \"train.py\", line 3, in <module>\n    f()\n" error "\n"
+#define GLOO "RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer [10.0.0.2]:4"
+
+static struct rank_exit examined;
+
+/* The middle text is repeated. */
+static const char *quote_of(const char *first, const char *middle, int count, const char *last)
+{
+    struct buffer tail = {0};
+
+    tail_append(&tail, first, strlen(first));
+    while (count-- > 0)
+        tail_append(&tail, middle, strlen(middle));
+    tail_append(&tail, last, strlen(last));
+    tail_examine(&tail, &examined);
+    buffer_clear(&tail);
+    return examined.quote;
+}
+
+#define quote(text) quote_of(text, "", 0, "")
+
+TEST(a_quote_is_what_a_terminal_would_show)
+{
+    assert_string_equal(quote("\r 10%|#  |\r100%|###|\nError\n"), "100%|###|\nError");
+    assert_string_equal(quote("one\r\ntwo\r\n"), "one\ntwo");
+    assert_string_equal(quote("\033[1;31mred\033[0m \033[2K\033(Bplain"), "red plain");
+    assert_string_equal(quote("\033]8;;file://a\033\\link\033]8;;\033\\ \033]0;title\aend"),
+                        "link end");
+    assert_string_equal(quote("n\xc3\xa9\b\bok\a\tdone"), "ok\tdone");
+    assert_string_equal(quote("\n\na\n\n\n\nb\n\n"), "a\n\nb");
+    assert_string_equal(quote("cut\033["), "cut");
+    assert_string_equal(quote(""), "");
+}
+
+TEST(a_traceback_is_quoted_whole_and_a_log_is_not)
+{
+    const char *frame = "  File \"lib.py\", line 1, in f\n    g()\n";
+
+    assert_true(text_starts_with(
+        quote_of("log\nTraceback (most recent call last):\n", frame, 100, "KeyError"), "Traceback"));
+    assert_string_equal(quote_of("", "x\n", 100000, "end"), "x\nx\nx\nx\nx\nx\nx\nx\nx\nend");
+    assert_null(strstr(quote_of(TRACEBACK("Handled"), "step\n", 200, "end"), "Handled"));
+    assert_non_null(strstr(quote_of("terminate called after throwing\n  what(): why\n", "frame #1\n",
+                                    40, ""),
+                           "why"));
+    /* One that is too long loses its start, and a line that is too long loses its end. */
+    assert_non_null(strstr(quote_of(TRACEBACK(""), frame, 1000, "KeyError"), "KeyError"));
+    assert_true(text_starts_with(quote_of("Error: ", "y", 30000, ""), "Error: yyy"));
+}
+
+TEST(later_tracebacks_do_not_hide_the_first)
+{
+    static const char *const sequels[] = {
+        "\nDuring handling of the above exception, another exception occurred:\n\n",
+        "\nThe above exception was the direct cause of the following exception:\n\n",
+        "Exception ignored in: <function _Loader.__del__>\n",
+    };
+    char later[4096];
+
+    for (int i = 0; i < LENGTH(sequels); i++) {
+        text_format(later, sizeof later, "%s" TRACEBACK("OSError"), sequels[i]);
+        assert_non_null(strstr(quote_of(TRACEBACK(GLOO), later, 5, ""), GLOO));
+        assert_int_equal(examined.peer_loss, PEER_LOSS_CERTAIN);
+    }
+}
+
+TEST(an_old_connection_error_does_not_make_a_victim)
+{
+    quote(TRACEBACK(GLOO) "retrying\nretried\n" TRACEBACK("ValueError: bad shard"));
+    assert_int_equal(examined.peer_loss, PEER_LOSS_NONE);
+    quote_of("Connection reset by peer\n", "step\n", 50, "bad shard\n");
+    assert_int_equal(examined.peer_loss, PEER_LOSS_NONE);
+}
+
+TEST(lost_peers_are_known_by_their_messages)
+{
+    static const char *const certain[] = {
+        GLOO,
+        "[gloo/transport/tcp/pair.cc:538] Read error [10.0.0.2]:4: Connection reset by peer",
+        "ncclRemoteError: A call failed possibly due to a network error",
+        "NCCL WARN socketProgress: Connection closed by remote peer n2<4>",
+        "torch.distributed.DistNetworkError: Connection reset by peer",
+        "[c10d] sendBytes failed on SocketImpl(fd=3): Broken pipe",
+        "[btl_tcp_frag.c:242:mca_btl_tcp_frag_recv] readv failed: Connection reset by peer (104)",
+        "rank 3 on n2 has died or left the job (seen by rank 2)",
+    };
+    static const char *const own[] = {
+        "[gloo/transport/tcp/device.cc:84] Unable to find address for: eth9",
+        "ncclInvalidUsage: Duplicate GPU detected",
+        "torch.distributed.DistNetworkError: The server socket has failed to listen",
+        "torch.OutOfMemoryError: CUDA out of memory",
+    };
+
+    for (int i = 0; i < LENGTH(certain); i++)
+        assert_int_equal(lost_peer_find(certain[i]), PEER_LOSS_CERTAIN);
+    for (int i = 0; i < LENGTH(own); i++)
+        assert_int_equal(lost_peer_find(own[i]), PEER_LOSS_NONE);
+    assert_int_equal(lost_peer_find("using gloo\nConnectionResetError: Connection reset by peer"),
+                     PEER_LOSS_POSSIBLE);
+}
+
+static void expect_json(const char *text, const char *expected)
+{
+    char *json;
+    FILE *out = open_memstream(&json, &(size_t){0});
+
+    json_print_string(out, "", text);
+    fclose(out);
+    assert_string_equal(json, expected);
+    free(json);
+}
+
+TEST(text_stays_text_in_json)
+{
+    expect_json("n\xc5\x93ud \xf0\x9f\x94\xa5", "\"n\\u0153ud \\ud83d\\udd25\"");
+    expect_json("\"\\\t", "\"\\\"\\\\\\u0009\"");
+    expect_json("a\xff"
+                "b\xc3",
+                "\"a\\ufffdb\\ufffd\"");
+    expect_json("\xed\xa0\x80", "\"\\ufffd\\ufffd\\ufffd\""); /* half of a surrogate pair */
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_quote_is_what_a_terminal_would_show),
+        cmocka_unit_test(a_traceback_is_quoted_whole_and_a_log_is_not),
+        cmocka_unit_test(later_tracebacks_do_not_hide_the_first),
+        cmocka_unit_test(an_old_connection_error_does_not_make_a_victim),
+        cmocka_unit_test(lost_peers_are_known_by_their_messages),
+        cmocka_unit_test(text_stays_text_in_json),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

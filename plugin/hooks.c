@@ -8,7 +8,7 @@
  *   local_user_init  srun, step created      user  choose master address and ports    srun.c
  *   user_init        slurmstepd (remote)     (1)   discover the node, before forking  slurmstepd.c
  *   task_init        each task, before exec  user  plan, bind, export the variables   task.c
- *                                                  and fork, to exec the supervisor   supervisor_*.c
+ *                                                  and fork, to exec the supervisor supervisor_*.c
  *   task_exit        slurmstepd              root  report what no supervisor has      slurmstepd.c
  *   exit             slurmstepd              root  clean up                           slurmstepd.c
  *   exit             srun                    user  print the verdict, set the code    srun.c

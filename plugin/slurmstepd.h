@@ -22,13 +22,13 @@ struct step {
     struct gpu_list driver;
     struct machine *machine; /* NULL under topology=, which a task loads as the user */
     bool cpus_chosen;        /* the user gave a CPU binding */
-    int supervisor; /* its executable, or -1 if the tasks run without one */
+    int supervisor;          /* its executable, or -1 if the tasks run without one */
     char supervisor_error[ERROR_MAX];
     int endings[2]; /* a socket pair, on which the supervisors send an enum task_ending */
-    int cgroup; /* slurmstepd's own folder, or -1 */
+    int cgroup;     /* slurmstepd's own folder, or -1 */
     bool signals_only_tasks;
-    int exited;              /* how many tasks have exited */
-    bool reported;           /* a failure has been reported */
+    int exited;    /* how many tasks have exited */
+    bool reported; /* a failure has been reported */
 };
 
 /* Runs with the user's effective uid. */

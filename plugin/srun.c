@@ -1,5 +1,6 @@
 #include "srun.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -93,6 +94,9 @@ static void conclude(int sruns_code, void *unused)
     (void)unused;
     if (!is_ours)
         verdict->exit_code = sruns_code;
+    /* Supervisors that vanished look like a killed step, but they had only lost their link. */
+    if (sruns_code == 0 && verdict->signal == SIGKILL)
+        verdict->signal = 0;
     if (*srun.choice.log_folder && log_folder_write_report(srun.choice.log_folder, verdict) < 0 &&
         !srun_server_has_warned())
         fprintf(stderr, "distspawn: %s\n", error_text());

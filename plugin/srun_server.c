@@ -15,6 +15,7 @@
 #define RETRY_SECONDS 3
 /* For the events that arrived as the step ended. */
 #define DRAIN_SECONDS 1
+#define ANSWER_LIFE_SECONDS 30
 
 static struct {
     struct master_choice *choice;
@@ -83,11 +84,26 @@ static void signal_step(void)
     }
 }
 
-/* srun's hooks cannot learn the size of a heterogeneous step, so the first node to speak gives it. */
+/* Every rank's supervisor leads to this question at about the same time. */
+static bool is_slurm_ending(void)
+{
+    static double next_request;
+    static bool is_ending;
+
+    if (!is_ending && clock_now() >= next_request) {
+        is_ending = slurmctld_is_ending_job(srun.choice->id);
+        next_request = clock_now() + ANSWER_LIFE_SECONDS;
+    }
+    return is_ending;
+}
+
+/* srun's hooks cannot learn the size of a heterogeneous step, so the first node to speak gives it.
+ */
 static struct coordinator *find_coordinator(int size)
 {
     srun.server.on_warning = print;
     srun.server.on_end_step = end_step;
+    srun.server.is_slurm_ending = is_slurm_ending;
     if (!srun.server.coordinator && size > 0)
         coordinator_server_open(&srun.server, &srun.loop,
                                 (struct coordinator_settings){
@@ -177,7 +193,8 @@ static void *serve(void *unused)
         if (srun.server.coordinator)
             next = coordinator_tick(srun.server.coordinator, clock_now());
     }
-    for (double end = clock_now() + DRAIN_SECONDS; clock_now() < end && loop_run_once(&srun.loop, 0);)
+    for (double end = clock_now() + DRAIN_SECONDS;
+         clock_now() < end && loop_run_once(&srun.loop, 0);)
         continue;
     return unused;
 }

@@ -42,10 +42,11 @@ static double leave_time(const struct worker *worker, double reported)
     if (supervisor.is_finished)
         return 0;
     if (link_is_open(&supervisor.link))
-        return worker->is_held ? NEVER
-                               : reported + (worker->status ? FAILURE_ANSWER_SECONDS
-                                                            : SUCCESS_ANSWER_SECONDS);
-    /* Without a coordinator the first task to fail is named, so a victim lets the culprit go first. */
+        return worker->is_held
+                   ? NEVER
+                   : reported + (worker->status ? FAILURE_ANSWER_SECONDS : SUCCESS_ANSWER_SECONDS);
+    /* Without a coordinator the first task to fail is named, so a victim lets the culprit go first.
+     */
     if (worker->status && worker->peer_loss && !setup.keep_going && !is_due_to_signal(worker))
         return reported + VICTIM_WAIT_SECONDS;
     return 0;

@@ -103,9 +103,15 @@ static _Noreturn void run(const struct supervisor_setup *setup)
 void relay_start(struct supervisor_setup *setup, int setup_fd)
 {
     /* slurmstepd would wait for the task's output to be closed, and the worker for the setup. */
-    int unwanted[] = {STDIN_FILENO,      STDOUT_FILENO,         STDERR_FILENO,
-                      setup_fd,          setup->slurmstepd,     setup->readers[STREAM_OUT],
-                      setup->readers[STREAM_ERRORS], setup->settings.link, setup->settings.notices,
+    int unwanted[] = {STDIN_FILENO,
+                      STDOUT_FILENO,
+                      STDERR_FILENO,
+                      setup_fd,
+                      setup->slurmstepd,
+                      setup->readers[STREAM_OUT],
+                      setup->readers[STREAM_ERRORS],
+                      setup->settings.link,
+                      setup->settings.notices,
                       setup->settings.oom.fd};
     pid_t child = fork();
 

@@ -151,7 +151,11 @@ static int start(struct task *task)
 
 void task_start(spank_t spank, struct step *step)
 {
-    struct task task = {.spank = spank, .step = step, .env = step_env(spank), .relay_socket = -1, .notice_socket = -1};
+    struct task task = {.spank = spank,
+                        .step = step,
+                        .env = step_env(spank),
+                        .relay_socket = -1,
+                        .notice_socket = -1};
 
     channel_find(&task.channel, &task.env);
 

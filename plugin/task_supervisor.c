@@ -11,14 +11,16 @@
 #include "common/slurm_conf.h"
 #include "common/supervisor_setup.h"
 
-/* Slurm kills the step within moments of the death of a PMIx client, and the report must be first. */
+/* Slurm kills the step within moments of the death of a PMIx client, and the report must be first.
+ */
 #define PMIX_REPORT_DELAY_MS 3
 
 static void warn_unsupervised(const struct task *task, const char *why)
 {
-    task_report(task, MESSAGE_WARN_UNSUPERVISED,
-                "%s: %s; ranks run as under no-supervise, so a failure may be blamed on the wrong one",
-                task->node, why);
+    task_report(
+        task, MESSAGE_WARN_UNSUPERVISED,
+        "%s: %s; ranks run as under no-supervise, so a failure may be blamed on the wrong one",
+        task->node, why);
 }
 
 void task_supervisor_prepare_node(struct task *task)
@@ -54,7 +56,8 @@ static void fill_in_setup(struct supervisor_setup *setup, const struct task *tas
                      .report_delay_ms =
                          *task_variable(task, "PMIX_RANK") ? PMIX_REPORT_DELAY_MS : REPORT_DELAY_MS,
                      .route = step->signals_only_tasks ? ROUTE_SLURM_TO_TASK : ROUTE_SLURM_TO_ALL,
-                     .link = socket_connect_local(header->relay_name, clock_now()),
+                     .link =
+                         socket_if_own_user(socket_connect_local(header->relay_name, clock_now())),
                      .notices = task->notice_socket,
                      .oom = slurmstepd_open_oom_source(task->local_id)},
         .is_shown = options_shows(options, task->rank),
@@ -72,9 +75,14 @@ static void fill_in_setup(struct supervisor_setup *setup, const struct task *tas
 static int exec_supervisor(struct supervisor_setup *setup, int executable, const int setup_fds[2])
 {
     const struct supervisor_settings *settings = &setup->settings;
-    const int inherited[] = {setup_fds[0],        settings->link,      settings->notices,
-                             settings->oom.fd,    setup->slurmstepd,   setup->relay_socket,
-                             setup->readers[STREAM_OUT], setup->readers[STREAM_ERRORS]};
+    const int inherited[] = {setup_fds[0],
+                             settings->link,
+                             settings->notices,
+                             settings->oom.fd,
+                             setup->slurmstepd,
+                             setup->relay_socket,
+                             setup->readers[STREAM_OUT],
+                             setup->readers[STREAM_ERRORS]};
     struct message message = message_start(0);
     char number[16];
 

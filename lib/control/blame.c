@@ -35,7 +35,8 @@ double blame_first_victim_time(const struct blame *blame)
 
 static void add_success(struct blame *blame, const struct event *event, double now)
 {
-    struct suspect *left = &blame->suspects[SUSPECT_LEFT], *absent = &blame->suspects[SUSPECT_ABSENT];
+    struct suspect *left = &blame->suspects[SUSPECT_LEFT],
+                   *absent = &blame->suspects[SUSPECT_ABSENT];
 
     blame_add(blame, SUSPECT_LEFT, event, now);
     blame_add(blame, SUSPECT_ABSENT, event, now);

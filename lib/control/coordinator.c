@@ -401,8 +401,8 @@ void coordinator_abort(struct coordinator *c, double now)
 void coordinator_close(struct coordinator *c)
 {
     double failed = blame_time(&c->blame, SUSPECT_FAILED);
-    bool has_vanished = !isinf(c->vanish_time) &&
-                        (isinf(failed) || failed < c->vanish_time + VICTIM_WAIT_SECONDS);
+    bool has_vanished =
+        !isinf(c->vanish_time) && (isinf(failed) || failed < c->vanish_time + VICTIM_WAIT_SECONDS);
 
     if (c->phase == RUNNING && !c->settings.keep_going && (has_vanished || c->attached > 0))
         finish_killed_step(c, has_vanished ? c->vanish_time : INFINITY);

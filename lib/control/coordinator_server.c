@@ -68,7 +68,8 @@ static bool on_message(struct link *link, struct message *message)
         server->has_warned = true;
         server->on_warning(event.exit.note);
     }
-    coordinator_handle(server->coordinator, &event, clock_now());
+    if (event.type != EVENT_STALLED || !server->is_slurm_ending || !server->is_slurm_ending())
+        coordinator_handle(server->coordinator, &event, clock_now());
     return true;
 }
 

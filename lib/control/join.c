@@ -157,8 +157,8 @@ int join_nodes(struct membership *membership, const struct join_request *request
         MIN(request->arguments->timeout, request->workers < 0 ? FAILURE_REPORT_SECONDS : INT_MAX);
     join.deadline = clock_now() + join.timeout;
 
-    *membership = (struct membership){.nodes = calloc(count, sizeof *membership->nodes),
-                                      .locks = {{-1, -1}}};
+    *membership =
+        (struct membership){.nodes = calloc(count, sizeof *membership->nodes), .locks = {{-1, -1}}};
     if (!membership->nodes)
         return error_no_memory();
     while (membership->node_count < count)

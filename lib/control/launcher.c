@@ -61,7 +61,8 @@ static int exit_code_of(int rc)
     return rc < 0 ? 1 : MIN(rc, 255);
 }
 
-/* A worker that does not exec would keep these, and hide the supervisor's death from other nodes. */
+/* A worker that does not exec would keep these, and hide the supervisor's death from other nodes.
+ */
 static void close_supervisors_files(struct node *node)
 {
     struct supervisor *supervisor = &node->supervisor;
@@ -161,13 +162,14 @@ static int open_coordinator(struct node *node)
 {
     struct worker_group *group = node->group;
     struct membership *membership = &group->membership;
-    int rc = coordinator_server_open(&node->server, &node->loop,
-                                     (struct coordinator_settings){
-                                         .size = membership->assignment.size,
-                                         .kill_after = node->supervisor.settings.signalled_kill_after,
-                                         .keep_going = group->arguments->words.keep_going,
-                                         .signals_reach_all = group->node_info.from_slurm,
-                                     });
+    int rc =
+        coordinator_server_open(&node->server, &node->loop,
+                                (struct coordinator_settings){
+                                    .size = membership->assignment.size,
+                                    .kill_after = node->supervisor.settings.signalled_kill_after,
+                                    .keep_going = group->arguments->words.keep_going,
+                                    .signals_reach_all = group->node_info.from_slurm,
+                                });
 
     node->server.on_warning = node->supervisor.warn;
     for (int i = 0, first_rank = 0; rc == 0 && i < membership->node_count; i++) {
@@ -187,8 +189,8 @@ static int start(struct node *node, pid_t parent)
     sigset_t signals;
 
     signals_of_launcher(&signals);
-    const int others[] = {SIGCHLD, SIGWINCH, SIGPIPE, SIGXFSZ, SIGNAL_LAUNCHER_DIED,
-                          SIGNAL_FROM_LAUNCHER};
+    const int others[] = {
+        SIGCHLD, SIGWINCH, SIGPIPE, SIGXFSZ, SIGNAL_LAUNCHER_DIED, SIGNAL_FROM_LAUNCHER};
     for (int i = 0; i < LENGTH(others); i++)
         sigaddset(&signals, others[i]);
     sigprocmask(SIG_BLOCK, &signals, NULL);
@@ -210,7 +212,8 @@ static int start(struct node *node, pid_t parent)
     return group->node_info.is_coordinator ? open_coordinator(node) : 0;
 }
 
-/* Whether the job is over for this node. If that is for an error of its own, it sets the verdict. */
+/* Whether the job is over for this node. If that is for an error of its own, it sets the verdict.
+ */
 static bool is_over(struct node *node)
 {
     struct supervisor *supervisor = &node->supervisor;
@@ -230,13 +233,15 @@ static bool is_over(struct node *node)
     return supervisor->is_finished = true;
 }
 
-/* Handles events and timers once. Returns after a tick, so that its caller sees what that changed. */
+/* Handles events and timers once. Returns after a tick, so that its caller sees what that changed.
+ */
 static void step(struct node *node, double *deadline, double limit)
 {
     supervisor_wait(&node->supervisor, clock_earlier(*deadline, limit));
     *deadline = supervisor_tick(&node->supervisor);
     if (node->server.coordinator)
-        *deadline = clock_earlier(*deadline, coordinator_tick(node->server.coordinator, clock_now()));
+        *deadline =
+            clock_earlier(*deadline, coordinator_tick(node->server.coordinator, clock_now()));
 }
 
 static void supervise(struct node *node)
@@ -345,8 +350,8 @@ void launcher_wait(struct launcher *launcher, struct verdict *verdict)
     *verdict = *launcher->verdict;
     munmap(launcher->verdict, sizeof *launcher->verdict);
     if (verdict->cause < 0) {
-        verdict_set_error(verdict,
-                          error_set(EINTR, "the launcher was killed by signal %d", WTERMSIG(status)));
+        verdict_set_error(
+            verdict, error_set(EINTR, "the launcher was killed by signal %d", WTERMSIG(status)));
         verdict->exit_code = 128 + WTERMSIG(status);
     }
 }

@@ -1,8 +1,8 @@
 /*
- * Runs a worker group, for distspawn run and distspawn_spawn. The launcher forks a supervisor, which
- * joins the other nodes, starts this node's workers, and on node 0 hosts the coordinator. As that
- * is a separate process, the caller's signal handlers and children are untouched, and the workers
- * are ended even if the caller is killed.
+ * Runs a worker group, for distspawn run and distspawn_spawn. The launcher forks a supervisor,
+ * which joins the other nodes, starts this node's workers, and on node 0 hosts the coordinator. As
+ * that is a separate process, the caller's signal handlers and children are untouched, and the
+ * workers are ended even if the caller is killed.
  */
 #pragma once
 

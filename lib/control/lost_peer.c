@@ -9,6 +9,7 @@ enum meaning {
     PEER = 1,       /* another rank has gone, or has not come in time */
     CONNECTION = 2, /* some connection broke: to a peer if a LIBRARY is named on the same line */
     LIBRARY = 4,
+    SHARED = 8, /* the error may be another rank's */
 };
 
 /* Letter case does not matter. */
@@ -45,10 +46,8 @@ static const struct {
     {"failed to pass monitoredBarrier", PEER},
     /* Open MPI, MPICH and UCX */
     {"btl_tcp", LIBRARY},
-    {"MPIDI", LIBRARY},
     {"MPI communication peer process has unexpectedly disconnected", PEER},
     {"failed to TCP connect to a peer MPI process", PEER},
-    {"MPI_ERR_PROC_FAILED", PEER},
     {"Communication error with rank", PEER},
     {"Connection reset by remote peer", PEER},
     /* libdistspawn. Any error that it passes from rank to rank ends with the last phrase. */
@@ -62,7 +61,7 @@ static const struct {
     {"died before the PMIx exchange", PEER},
     {"did not reach the PMIx exchange", PEER},
     {"as NCCL waits for another rank", PEER},
-    {"(seen by rank ", CONNECTION},
+    {"(seen by rank ", SHARED},
 };
 
 static enum peer_loss classify_line(const char *line)
@@ -72,9 +71,9 @@ static enum peer_loss classify_line(const char *line)
     for (int i = 0; i < LENGTH(phrases); i++)
         if (strcasestr(line, phrases[i].phrase))
             found |= phrases[i].meaning;
-    if (found & PEER || found == (CONNECTION | LIBRARY))
+    if (found & PEER || (found & CONNECTION && found & LIBRARY))
         return PEER_LOSS_CERTAIN;
-    return found & CONNECTION ? PEER_LOSS_POSSIBLE : PEER_LOSS_NONE;
+    return found & (CONNECTION | SHARED) ? PEER_LOSS_POSSIBLE : PEER_LOSS_NONE;
 }
 
 enum peer_loss lost_peer_find(const char *text)

@@ -9,7 +9,8 @@
 enum notice_type {
     /* The rank waits in distspawn_init, until it closes the connection. value: the job's size. */
     NOTICE_RENDEZVOUS,
-    /* The rank is a launcher, whose own job has a verdict. value: the code that it will exit with. */
+    /* The rank is a launcher, whose own job has a verdict. value: the code that it will exit with.
+     */
     NOTICE_VERDICT,
 };
 

@@ -22,9 +22,10 @@
 /* When a person is watching, an unfinished line may be a prompt. */
 #define PROMPT_SECONDS 0.2
 
-#define FOR_EACH_STREAM(stream, output)                                             \
-    for (struct capture *each = (output)->captures; each; each = each->next)        \
-        for (struct stream * (stream) = each->streams; (stream) < each->streams + STREAMS; (stream)++)
+#define FOR_EACH_STREAM(stream, output)                                                    \
+    for (struct capture *each = (output)->captures; each; each = each->next)               \
+        for (struct stream * (stream) = each->streams; (stream) < each->streams + STREAMS; \
+             (stream)++)
 
 static void set_full(struct console *console, bool is_full)
 {
@@ -55,7 +56,8 @@ static size_t writable_size(const struct console *console)
     return line_end ? line_end + 1 - queue->bytes : PIPE_BUF;
 }
 
-/* The reader has gone, as after `| head`. The workers get the SIGPIPE that they would without us. */
+/* The reader has gone, as after `| head`. The workers get the SIGPIPE that they would without us.
+ */
 static void close_sources(struct console *console)
 {
     FOR_EACH_STREAM(stream, console->output)
@@ -174,8 +176,9 @@ void output_open(struct output *output, struct loop *loop, void (*on_log_error)(
             .watch = {.fd = fd, .on_ready = on_writable},
             .output = output,
             .is_file = fstat(fd, &status) == 0 && S_ISREG(status.st_mode),
-            .is_interactive = isatty(fd) || isatty(STDIN_FILENO),
         };
+        output->consoles[i].is_interactive =
+            isatty(fd) || (isatty(STDIN_FILENO) && !output->consoles[i].is_file);
     }
 }
 

@@ -49,9 +49,9 @@ struct signal_action signal_filter_receive(struct signal_filter *filter,
         return receive_under_launcher(filter, info, now);
     /* When a terminal hangs up, only the session's leader is told. Under --pty that is us. */
     if (info->ssi_code == SI_KERNEL)
-        return (struct signal_action){signal,
-                                      (signal == SIGHUP || signal == SIGCONT) && getsid(0) == getpid(),
-                                      may_end_ranks(signal)};
+        return (struct signal_action){
+            signal, (signal == SIGHUP || signal == SIGCONT) && getsid(0) == getpid(),
+            may_end_ranks(signal)};
     if ((pid_t)info->ssi_pid == getppid())
         return (struct signal_action){signal, filter->route == ROUTE_SLURM_TO_TASK,
                                       may_end_ranks(signal)};

@@ -89,7 +89,8 @@ void supervisor_record_exit(struct supervisor *supervisor, int id, int status)
 
     worker->pid = 0;
     worker->status = status;
-    worker->report_time = clock_now() + (is_delayed ? supervisor->settings.report_delay_ms / 1e3 : 0);
+    worker->report_time =
+        clock_now() + (is_delayed ? supervisor->settings.report_delay_ms / 1e3 : 0);
     supervisor->running--;
 }
 

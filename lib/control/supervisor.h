@@ -28,7 +28,8 @@
 
 struct supervisor_settings {
     int first_rank, worker_count, job_size;
-    int kill_after, signalled_kill_after; /* seconds; the second holds after a signal from outside */
+    int kill_after,
+        signalled_kill_after; /* seconds; the second holds after a signal from outside */
     int report_delay_ms;
     int route; /* an enum signal_route */
     char node[HOST_MAX];

@@ -44,7 +44,8 @@ void supervisor_end(struct supervisor *supervisor)
 
         /* One that has just exited by itself was not ended by us. */
         siginfo_t info = {.si_pid = 0};
-        if (worker->pid > 0 && waitid(P_PID, worker->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+        if (worker->pid > 0 &&
+            waitid(P_PID, worker->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
             info.si_pid == 0) {
             worker->was_ended = true;
             terminate(supervisor, worker->pid);

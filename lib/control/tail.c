@@ -10,7 +10,8 @@
 #define TAIL_MAX (64 * KIB)
 #define LINE_MAX_BYTES 2000
 #define QUOTED_LINES 10
-/* A traceback that more lines than this have followed was handled, and is not why the rank ended. */
+/* A traceback that more lines than this have followed was handled, and is not why the rank ended.
+ */
 #define TRAILING_LINES 100
 /* MPI's help for a lost peer, which has no traceback, is about this long. */
 #define SEARCHED_LINES 30
@@ -94,9 +95,12 @@ static const char *find_last(const char *text, const char *end, const char *phra
 /* Whether Python printed this traceback because of an earlier one, or while exiting after it. */
 static bool is_sequel(const char *text, const char *traceback)
 {
-    static const char *const introductions[] = {
-        "another exception occurred", "direct cause of the following", "Exception ignored",
-        "Exception in thread",        "Error in atexit",               "Original Traceback"};
+    static const char *const introductions[] = {"another exception occurred",
+                                                "direct cause of the following",
+                                                "Exception ignored",
+                                                "Exception in thread",
+                                                "Error in atexit",
+                                                "Original Traceback"};
     const char *start = lines_before(text, traceback, 2);
 
     for (int i = 0; i < LENGTH(introductions); i++)

@@ -16,12 +16,12 @@ enum peer_loss { PEER_LOSS_NONE, PEER_LOSS_POSSIBLE, PEER_LOSS_CERTAIN };
 struct rank_exit {
     int status; /* as from wait */
     int peer_loss;
-    bool was_ended;    /* we had told it to end */
-    bool is_oom;       /* the kernel killed it, or a child of it, for lack of memory */
-    bool is_explained; /* it is a launcher, and its job has a verdict of its own */
-    int memory_limit_mib; /* 0 if there is none */
-    int rendezvous_count; /* how often it called distspawn_init */
-    char note[ERROR_MAX]; /* why it failed, if our own code knows */
+    bool was_ended;        /* we had told it to end */
+    bool is_oom;           /* the kernel killed it, or a child of it, for lack of memory */
+    bool is_explained;     /* it is a launcher, and its job has a verdict of its own */
+    int memory_limit_mib;  /* 0 if there is none */
+    int rendezvous_count;  /* how often it called distspawn_init */
+    char note[ERROR_MAX];  /* why it failed, if our own code knows */
     char quote[QUOTE_MAX]; /* the end of its error output */
 };
 

@@ -69,7 +69,7 @@ void worker_group_clear(struct worker_group *group)
 }
 
 int worker_group_become_worker(const struct worker_group *group, int id, const char *supervisor,
- const struct env *env)
+                               const struct env *env)
 {
     const struct assignment *assignment = &group->membership.assignment;
     const struct placement *task = &group->local.plan.tasks[id];

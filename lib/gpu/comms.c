@@ -105,7 +105,8 @@ static int count_busy_parents(const distspawn_nccl_t *group, const char *doing)
 {
     int busy = 0;
 
-    FOR_EACH_MEMBER (member, group) {
+    FOR_EACH_MEMBER(member, group)
+    {
         int rc = get_state(group, member, member->parent, doing);
 
         if (rc < 0)
@@ -129,9 +130,9 @@ static int call_parents(distspawn_nccl_t *group, parent_call *call, const char *
     int rc = 0;
 
     ncclGroupStart();
-    FOR_EACH_MEMBER (member, group)
-        if (rc == 0 && (rc = member_select(group, member)) == 0)
-            rc = member_nccl(group, member, doing, call(group, member));
+    FOR_EACH_MEMBER(member, group)
+    if (rc == 0 && (rc = member_select(group, member)) == 0)
+        rc = member_nccl(group, member, doing, call(group, member));
 
     ncclResult_t result = ncclGroupEnd();
     if (rc < 0 || (rc = member_nccl(group, group->members, doing, result)) < 0)
@@ -184,8 +185,8 @@ int comms_create(distspawn_nccl_t *group)
     group->is_split = can_share_with_child(group);
     if (rc == 0 && group->is_split)
         return call_parents(group, split_parent, "set up NCCL");
-    FOR_EACH_MEMBER (member, group)
-        member->comm = rc == 0 ? member->parent : NULL;
+    FOR_EACH_MEMBER(member, group)
+    member->comm = rc == 0 ? member->parent : NULL;
     return rc;
 }
 
@@ -219,7 +220,8 @@ static bool swap_magic(ncclComm_t comm, uint64_t from, uint64_t to)
 static void end_parents(distspawn_nccl_t *group, ncclResult_t (*how)(ncclComm_t))
 {
     ncclGroupStart();
-    FOR_EACH_MEMBER (member, group) {
+    FOR_EACH_MEMBER(member, group)
+    {
         if (member->parent)
             how(member->parent);
         member->parent = NULL;
@@ -231,8 +233,8 @@ void comms_abort(distspawn_nccl_t *group)
 {
     if (!group->is_split) /* the program may be using the parents, so they stay until it closes */
         return;
-    FOR_EACH_MEMBER (member, group)
-        member->is_disabled = swap_magic(member->comm, COMM_MAGIC, 0);
+    FOR_EACH_MEMBER(member, group)
+    member->is_disabled = swap_magic(member->comm, COMM_MAGIC, 0);
     end_parents(group, ncclCommAbort);
 }
 
@@ -241,7 +243,8 @@ void comms_release(distspawn_nccl_t *group, bool is_drained)
     ncclResult_t (*how)(ncclComm_t) = is_drained ? ncclCommDestroy : ncclCommAbort;
 
     ncclGroupStart();
-    FOR_EACH_MEMBER (member, group) {
+    FOR_EACH_MEMBER(member, group)
+    {
         if (member->is_disabled)
             swap_magic(member->comm, 0, COMM_MAGIC);
         if (group->is_split && member->comm)

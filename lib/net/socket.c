@@ -163,15 +163,19 @@ int socket_connect_local(const char *name, double deadline)
     return socket_connect_address((struct sockaddr *)&address, length, deadline);
 }
 
-int socket_accept_own_user(int listen_fd)
+int socket_if_own_user(int fd)
 {
     struct ucred peer;
-    int fd = accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
     if (fd >= 0 && (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
                     peer.uid != geteuid()))
         fd_close(&fd);
     return fd;
+}
+
+int socket_accept_own_user(int listen_fd)
+{
+    return socket_if_own_user(accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
 int socket_await(int fd, short events, double deadline)

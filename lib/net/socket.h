@@ -40,7 +40,10 @@ socklen_t socket_abstract_address(struct sockaddr_un *address, const char *name)
 /* Listens on an abstract socket, and gives its name, which nobody can have guessed. */
 int socket_listen_local(char name[LOCAL_NAME_MAX]);
 
-/* Accepts a connection to it. -1 if there is none, or if it comes from another user. */
+/* Gives back a local connection; or closes it and gives -1, if its peer is another user. */
+int socket_if_own_user(int fd);
+
+/* Accepts a local connection. -1 if there is none, or if it comes from another user. */
 int socket_accept_own_user(int listen_fd);
 
 /*

@@ -36,7 +36,8 @@ void channel_find(struct channel *channel, const struct env *env)
     const char *host = env->get(env, "SLURM_LAUNCH_NODE_IPADDR");
 
     *channel = (struct channel){0};
-    if (handshake_init(&channel->handshake, CHANNEL_PROTOCOL, env->get(env, SRUN_VAR_SECRET)) == 0 &&
+    if (handshake_init(&channel->handshake, CHANNEL_PROTOCOL, env->get(env, SRUN_VAR_SECRET)) ==
+            0 &&
         host && text_copy(channel->address, sizeof channel->address, host))
         text_to_int(env->get(env, SRUN_VAR_CHANNEL), 1, 65535, &channel->port);
 }

@@ -115,6 +115,17 @@ static const slurm_job_info_t *find_job(const job_info_msg_t *info, uint32_t job
     return NULL;
 }
 
+bool slurmctld_is_ending_job(struct step_id id)
+{
+    job_info_msg_t *info = load_job(id.job);
+    const slurm_job_info_t *job = find_job(info, id.job);
+    bool is_ending =
+        job && (job->preempt_time || (job->job_state & JOB_STATE_BASE) > JOB_SUSPENDED);
+
+    slurm_free_job_info_msg(info);
+    return is_ending;
+}
+
 enum signal_result slurmctld_signal_step(struct step_id id, int signal)
 {
     job_info_msg_t *info = load_job(id.job);

@@ -28,6 +28,9 @@ bool slurmctld_find_nodes(struct step_id id, char first[HOST_MAX], char other[HO
 /* The node's NodeAddr, or failing that its name. One request. */
 void slurmctld_node_address(char address[HOST_MAX], const char *node);
 
+/* Whether the job is cancelled, out of time, or in the grace time of its pre-emption. */
+bool slurmctld_is_ending_job(struct step_id id);
+
 enum signal_result { SIGNAL_SENT, SIGNAL_FAILED, JOB_IS_ENDING };
 
 /* Signals every component of the step. It fails while slurmctld is down or the job is suspended. */

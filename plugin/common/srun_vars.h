@@ -13,7 +13,7 @@
 #define SRUN_VAR_SECRET "SLURM_DISTSPAWN_SECRET"               /* the step's secret */
 #define SRUN_VAR_CHANNEL "SLURM_DISTSPAWN_CHANNEL"             /* the port on which srun listens */
 #define SRUN_VAR_MASTER "SLURM_DISTSPAWN_MASTER"               /* see master.h */
-#define SRUN_VAR_LOG_FOLDER "SLURM_DISTSPAWN_LOG_FOLDER" /* made for logs= */
+#define SRUN_VAR_LOG_FOLDER "SLURM_DISTSPAWN_LOG_FOLDER"       /* made for logs= */
 #define SRUN_VAR_CPU_BIND "SLURM_DISTSPAWN_CPU_BIND"           /* "chosen" or "inherited" */
 #define SRUN_VAR_GPUS_PER_TASK "SLURM_DISTSPAWN_GPUS_PER_TASK" /* as on srun's command line */
 

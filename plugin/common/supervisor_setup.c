@@ -7,15 +7,24 @@ void supervisor_setup_codec(struct message *message, struct supervisor_setup *se
     struct supervisor_settings *settings = &setup->settings;
     struct handshake *handshake = &setup->channel.handshake;
     int *const numbers[] = {
-        &settings->first_rank, &settings->worker_count,
-        &settings->job_size,   &settings->kill_after,
-        &settings->signalled_kill_after, &settings->report_delay_ms,
-        &settings->route,      &settings->link,
-        &settings->notices,    &settings->oom.fd,
-        &settings->oom.limit_mib, &setup->worker,
-        &setup->readers[STREAM_OUT], &setup->readers[STREAM_ERRORS],
-        &setup->slurmstepd,    &setup->relay_socket,
-        &setup->task_count,    &setup->channel.port,
+        &settings->first_rank,
+        &settings->worker_count,
+        &settings->job_size,
+        &settings->kill_after,
+        &settings->signalled_kill_after,
+        &settings->report_delay_ms,
+        &settings->route,
+        &settings->link,
+        &settings->notices,
+        &settings->oom.fd,
+        &settings->oom.limit_mib,
+        &setup->worker,
+        &setup->readers[STREAM_OUT],
+        &setup->readers[STREAM_ERRORS],
+        &setup->slurmstepd,
+        &setup->relay_socket,
+        &setup->task_count,
+        &setup->channel.port,
     };
 
     for (int i = 0; i < LENGTH(numbers); i++)

@@ -16,7 +16,8 @@ static void encode_order(void *context, const struct order *order)
     struct message message = message_start(order->type);
 
     (void)context;
-    order_codec(&message, &(struct order){order->type, order->rank, order->carrier, order->verdict});
+    order_codec(&message,
+                &(struct order){order->type, order->rank, order->carrier, order->verdict});
     message_clear(&message);
 }
 

@@ -37,7 +37,7 @@ inject() {
         kill -STOP $$
         until (($(cat record.* | wc -l) >= size - 1)); do kill -0 $$ || exit; sleep 0.1; done
         kill -CONT $$ ;;
-    kill-node) pkill -KILL --ns $$ --nslist net -x 'scenario|distspawn' ;;
+    kill-node) pkill -KILL --ns $$ --nslist net -x 'scenario|supervise|distspawn.*' ;;
     cut-off) touch "cut.$SLURMD_NODENAME" ;;
     esac
 }
@@ -88,5 +88,5 @@ def test_fault(cluster, seed):
     else:
         most_killed = 1 if fault == "kill" else 2
         assert status != 0 and size - most_killed <= len(codes) < size, result.err
-    cluster.expect_gone("'scenario|distspawn'")
+    cluster.expect_gone("'scenario|supervise|distspawn.*'")
     assert shared_memory(cluster) == before

@@ -33,7 +33,9 @@ def signalled(cluster, launch, program, *signals, words="gpu", status=None):
     """Runs four ranks, and sends them signals as a user would."""
     send = "kill -{} $!" if launch == "run" else f"scancel -s {{}} {STEP}"
     sends = "; sleep 1; ".join(map(send.format, signals))
-    return cluster.run(f"{launch_of(launch, words)} {program} & {until_up()}; {sends}; wait $!", status)
+    return cluster.run(
+        f"{launch_of(launch, words)} {program} & {until_up()}; {sends}; wait $!", status
+    )
 
 
 @pytest.mark.parametrize("launch", LAUNCHES)
@@ -47,16 +49,21 @@ def test_a_rank_that_saves_is_not_cut_short(cluster, launch, name, others):
     assert report == {"exit_code": result.status, "signal": signal, "failures": []}
 
 
-@pytest.mark.parametrize("options", ["", "-K"])
-def test_preemption(boot, options):
+def expect_checkpoint_despite_preemption(boot, options, seconds):
     cluster = boot(
         "--conf PreemptType=preempt/partition_prio --conf PreemptMode=CANCEL"
-        " --conf 'PartitionName=low Nodes=ALL PriorityTier=0 GraceTime=30'"
+        f" --conf 'PartitionName=low Nodes=ALL PriorityTier=0 GraceTime={seconds + 60}'"
     )
-    program = f"{cluster.script('saves', SAVES)} TERM repeated"
+    saves = cluster.script("saves", SAVES.replace("sleep(5)", f"sleep({seconds})"))
     preempt = f"{until_up()}; sbatch -N2 --exclusive -o /dev/null --wrap true"
-    result = cluster.run(f"({preempt}) & {DS} -p low {options} -N2 -n4 {program}", FAILURE)
+    command = f"({preempt}) & {DS} -p low {options} -N2 -n4 {saves} TERM repeated"
+    result = cluster.run(command, FAILURE, timeout=seconds + 60)
     assert (cluster.cwd / "checkpoint").exists() and result.messages == []
+
+
+@pytest.mark.parametrize("options", ["", "-K"])
+def test_preemption(boot, options):
+    expect_checkpoint_despite_preemption(boot, options, 5)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +150,9 @@ def test_our_term_goes_to_one_generation_at_a_time(cluster, launch):
 def test_kill_after_can_be_short(cluster, launch):
     cluster.run(f"{launch_of(launch, 'kill-after=0')} {cluster.script('job', WITH_A_LOADER)}", 7)
     cluster.expect_gone("job")
-    assert not (cluster.cwd / "order").exists() or "worker" not in (cluster.cwd / "order").read_text()
+    assert (
+        not (cluster.cwd / "order").exists() or "worker" not in (cluster.cwd / "order").read_text()
+    )
 
 
 def test_a_signal_to_one_machine_ends_the_others(cluster):
@@ -163,6 +172,9 @@ def test_a_second_ctrl_c_ends_the_rest(cluster):
 
 
 if os.environ.get("DISTSPAWN_SOAK"):
+
+    def test_a_long_grace_time_is_not_cut_short(boot):
+        expect_checkpoint_despite_preemption(boot, "", 330)
 
     @pytest.mark.parametrize("launch", ["plugin", "run"])
     def test_ranks_that_wait_for_good_after_a_signal(cluster, launch):

@@ -51,7 +51,9 @@ def test_a_task_that_slurm_cannot_start(cluster, arguments, status, text):
 
 
 def test_wait_counts_from_the_first_workers_exit(cluster):
-    result = cluster.run(f"{DS} --wait=1 -N2 -n4 bash -c '((RANK)) && exec sleep 600; true'", FAILURE)
+    result = cluster.run(
+        f"{DS} --wait=1 -N2 -n4 bash -c '((RANK)) && exec sleep 600; true'", FAILURE
+    )
     assert "First task exited" in result.err and result.verdict is None
 
 
@@ -67,7 +69,9 @@ def test_a_daemon_outlives_its_task(cluster):
 def test_a_stopped_srun_holds_up_no_task(cluster):
     job = cluster.script("job", "touch up$RANK; until [[ -e go ]]; do sleep 0.02; done")
     gone = "while pgrep -r R,S,D -x distspawn-super; do sleep 0.05; done"
-    cluster.run(f"{DS} -N2 -n4 {job} & {until_up()}; kill -STOP $!; touch go; {gone}; kill -CONT $!; wait $!")
+    cluster.run(
+        f"{DS} -N2 -n4 {job} & {until_up()}; kill -STOP $!; touch go; {gone}; kill -CONT $!; wait $!"
+    )
 
 
 def test_one_connection_for_each_node_and_no_wake_ups(cluster):
@@ -87,7 +91,8 @@ def test_one_connection_for_each_node_and_no_wake_ups(cluster):
 
 def test_a_step_survives_its_relays(cluster):
     job = cluster.script(
-        "job", "touch up$RANK; until [[ -e go ]]; do sleep 0.02; done; ((RANK < 3)) || exit $1; sleep $2"
+        "job",
+        "touch up$RANK; until [[ -e go ]]; do sleep 0.02; done; ((RANK < 3)) || exit $1; sleep $2",
     )
     cut = f"{until_up()}; pkill -KILL -x distspawn-relay; sleep 4; touch go"
     assert cluster.run(f"({cut}) & {DS} -N2 -n4 {job} 0 0").messages == []

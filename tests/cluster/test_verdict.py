@@ -149,7 +149,7 @@ def test_a_supervisor_that_is_killed(cluster):
 def test_a_failure_while_the_job_is_suspended(boot, words):
     cluster = boot()
     script = job(cluster, "echo $$ >pid; exec sleep 600", "exec sleep 600")
-    upset = f"""until [[ -s pid ]]; do sleep 0.02; done; scontrol suspend 1
+    upset = """until [[ -s pid ]]; do sleep 0.02; done; scontrol suspend 1
         until grep -q stopped /proc/$(<pid)/status; do sleep 0.05; done
         kill -KILL $(<pid); sleep 4; scontrol resume 1"""
     result = cluster.run(f"({upset}) & {launch_of('plugin', words)} {script}", status=137)
@@ -161,9 +161,13 @@ def test_a_failure_while_slurmctld_is_down(boot, words):
     cluster = boot("--conf MessageTimeout=3")
     script = job(cluster, "echo $$ >pid; exec sleep 600", "exec sleep 600")
     # With supervisors, the ranks are ended without slurmctld.
-    outage = "sleep 12" if words == "no-supervise" else "while pgrep -xf 'sleep 600' >/dev/null; do sleep 1; done"
+    outage = (
+        "sleep 12"
+        if words == "no-supervise"
+        else "while pgrep -xf 'sleep 600' >/dev/null; do sleep 1; done"
+    )
     upset = cluster.script(
-        "upset",
+        "outage",
         f"""until [[ -s pid ]]; do sleep 0.02; done; kill $(<$CLUSTER_DIR/state/pid)
         while [[ $(ss -Hltn sport 6817) ]]; do sleep 0.05; done
         kill -KILL $(<pid); {outage}; exec slurmctld -D 2>/dev/null""",

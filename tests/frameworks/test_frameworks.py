@@ -46,8 +46,8 @@ def test_lightning_still_requeues_when_preempted(cluster):
     assert list(cluster.cwd.glob("hpc_ckpt_*.ckpt"))
 
 
-@pytest.mark.parametrize("library", ["", "before", "during"])
-def test_mpi(cluster, library):
+@pytest.fixture
+def with_mpi(cluster):
     need(shutil.which("mpicc"), "Open MPI")
     program, libraries = cluster.cwd / "with_mpi", BUILD / "lib/.libs"
     run(
@@ -60,4 +60,19 @@ def test_mpi(cluster, library):
         f"-Wl,-rpath,{libraries}",
         "-ldistspawn",
     )
-    expect_four_ranks_to_agree(cluster.run(f"{DS} --mpi=pmix -N2 -n4 {program} {library}").out)
+    return f"{DS} --mpi=pmix -N2 -n4 {program}"
+
+
+@pytest.mark.parametrize("library", ["", "before", "during"])
+def test_mpi(cluster, with_mpi, library):
+    expect_four_ranks_to_agree(cluster.run(f"{with_mpi} {library}").out)
+
+
+def test_an_mpi_rank_that_dies_is_named_though_slurm_kills_the_step(cluster, with_mpi):
+    result = cluster.run(f"{with_mpi} exits", status=7)
+    assert "rank 2 on n2" in result.verdict and "bad shard" in result.quote
+
+
+def test_mpi_abort_blames_no_other_rank(cluster, with_mpi):
+    verdict = cluster.run(f"{with_mpi} aborts", status=7).verdict
+    assert verdict is None or "rank 2 on n2" in verdict

@@ -1,4 +1,7 @@
-/* with_mpi [before|during]: an MPI program, which may start libdistspawn before or after MPI. */
+/*
+ * with_mpi [before|during]: an MPI program, which may start libdistspawn before or after MPI.
+ * with_mpi exits|aborts: its rank 2 fails with code 7.
+ */
 #include <mpi.h>
 #include <string.h>
 
@@ -17,6 +20,12 @@ int main(int argc, char **argv)
         EXPECT(distspawn_init(&ds, NULL) == 0);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (rank == 2 && strcmp(when, "aborts") == 0)
+        MPI_Abort(MPI_COMM_WORLD, 7);
+    if (rank == 2 && strcmp(when, "exits") == 0) {
+        fputs("bad shard\n", stderr);
+        exit(7);
+    }
     MPI_Allreduce(&rank, &theirs, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     if (ds) {
         EXPECT(distspawn_allreduce(ds, DISTSPAWN_WORLD, &rank, &ours, 1, DISTSPAWN_I32,

@@ -1,6 +1,6 @@
 /* Any bytes on a node's link: through the framing and the codec, and into the coordinator. */
-#include "control/coordinator_server.h"
 #include "base/clock.h"
+#include "control/coordinator_server.h"
 
 #include "fuzz.h"
 

@@ -27,9 +27,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     struct message right = handshake_start_hello(&handshake);
     size_t fields = right.frame.size - MESSAGE_HEADER_SIZE;
-    bool is_right = size >= right.frame.size &&
-                    message_size((const char *)data, MIN(size, LISTENER_HELLO_MAX)) >= (int)right.frame.size &&
-                    memcmp(data + MESSAGE_HEADER_SIZE, right.end - fields, fields) == 0;
+    bool is_right =
+        size >= right.frame.size &&
+        message_size((const char *)data, MIN(size, LISTENER_HELLO_MAX)) >= (int)right.frame.size &&
+        memcmp(data + MESSAGE_HEADER_SIZE, right.end - fields, fields) == 0;
     /* A text may also end in NULs. */
     assert(admitted >= 0 ? memmem(data, size, "secret", 6) != NULL : !is_right);
     message_clear(&right);

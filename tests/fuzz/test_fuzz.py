@@ -16,7 +16,8 @@ RUNS = int(os.environ.get("DISTSPAWN_FUZZ_RUNS", 10000))
 def fields(*values):
     """Numbers and texts in the format of lib/net/message.h."""
     return b"".join(
-        struct.pack(">i", v) if isinstance(v, int) else struct.pack(">i", len(v)) + v for v in values
+        struct.pack(">i", v) if isinstance(v, int) else struct.pack(">i", len(v)) + v
+        for v in values
     )
 
 
@@ -47,7 +48,7 @@ SEEDS = {
     "join": [fields(1, 2, 4, b""), fields(0, b"", 1, 2, 4, 4000, 4001, b"", b"secret", b"1.0")],
     "orders": [message(3, -1), message(4, -1, 3, 5, 7, 0, 0, 3, 2, 0, b"n2", *rank_exit(7 << 8))],
     "tail": [
-        b"\r10%\r\x1b[31m20%\x1b]0;a\a\nTraceback (most recent call last):\n  File \"a\"\n"
+        b'\r10%\r\x1b[31m20%\x1b]0;a\a\nTraceback (most recent call last):\n  File "a"\n'
         b"Exception ignored\nTraceback (most recent call last):\nterminate called\nBroken pipe\b"
     ],
     "lists": [b"0-7,64-71", b"GPU-1234,MIG-5678,2", b"gpu[07-09,12],x"],

@@ -1,15 +1,16 @@
 """Boots the host's own Slurm and our plugin in QEMU, on a kernel with two real NUMA nodes."""
 
 import glob
+import platform
 import re
 import shutil
 from pathlib import Path
 
-from harness import PLUGIN, SCENARIO, TOOLS, run
+from harness import COUNTER, DISTSPAWN, PLUGIN, SCENARIO, TOOLS, need, run
 
 KERNEL = TOOLS / "vmlinuz"
 PROGRAMS = ["bash", "busybox", "munged", "setpriv"]
-PROGRAMS += ["slurmctld", "slurmd", "slurmstepd", "srun", "sinfo", "salloc"]
+PROGRAMS += ["slurmctld", "slurmd", "slurmstepd", "srun", "sinfo", "salloc", "scancel", "squeue"]
 
 FILES = {
     "etc/passwd": "root:x:0:0::/:/bin/bash\nuser:x:1000:1000::/:/bin/bash\n",
@@ -33,9 +34,10 @@ MessageTimeout=60
 ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup,task/affinity
 SelectType=select/cons_tres
-SelectTypeParameters=CR_Core
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=100
 GresTypes=gpu
-NodeName=guest Sockets=2 CoresPerSocket=2 ThreadsPerCore=1 Gres=gpu:4
+NodeName=guest Sockets=2 CoresPerSocket=2 ThreadsPerCore=1 RealMemory=600 Gres=gpu:4
 PartitionName=main Nodes=ALL Default=YES
 """,
 }
@@ -66,12 +68,13 @@ def host_files():
         for path in glob.glob("/usr/lib/*/slurm-wlm/*.so")
         if not re.search("pmix|lua|openapi|rest_|mysql|cray|serializer_yaml|hdf5", path)
     ]
-    binaries = [*programs, *slurm_plugins, PLUGIN, SCENARIO, *glob.glob("/lib/*/libgcc_s.so.1")]
+    binaries = [*programs, *slurm_plugins, *glob.glob("/lib/*/libgcc_s.so.1")]
+    binaries += [PLUGIN, PLUGIN.with_name("distspawn-supervisor"), SCENARIO, COUNTER, DISTSPAWN]
     libraries = re.findall(r"(/\S+) \(0x", run("ldd", *binaries, status=None).out)
     return {Path(path) for path in [*binaries, *libraries]}
 
 
-def boot(folder, job, constrain_devices):
+def boot(folder, job, cgroup_conf):
     """Runs the script as root in the guest, and returns what the console showed."""
     root = folder / "root"
     for name in ("bin", "busybox", "dev", "etc", "proc", "sys", "tmp"):
@@ -81,8 +84,7 @@ def boot(folder, job, constrain_devices):
         shutil.copy(path, root / path.relative_to("/"))
     for name in ("bash", "busybox"):
         (root / "bin" / name).symlink_to(f"/usr/bin/{name}")
-    cgroups = f"CgroupPlugin=cgroup/v1\nConstrainDevices={'yes' if constrain_devices else 'no'}\n"
-    for name, text in (FILES | {"job": job, "etc/cgroup.conf": cgroups}).items():
+    for name, text in (FILES | {"job": job, "etc/cgroup.conf": cgroup_conf}).items():
         (root / name).write_text(text)
     shutil.copy(Path(__file__).with_name("init"), root)
     run("sh", "-c", "chmod -R a+rX . && find . | busybox cpio -o -H newc >../initrd", cwd=root)
@@ -94,4 +96,16 @@ def boot(folder, job, constrain_devices):
         "-append",
         "console=ttyS0 quiet panic=-1",
     ]
-    return run("qemu-system-x86_64", *machine_options(), *kernel, input="", timeout=300).out
+    return run("qemu-system-x86_64", *machine_options(), *kernel, input="", timeout=600).out
+
+
+def run_steps(folder, steps, cgroup_conf, prelude=""):
+    """Runs each command as an ordinary user, and returns what each printed, by its name."""
+    need(platform.machine() == "x86_64" and PLUGIN.exists(), "the plugin, on x86-64")
+    need(shutil.which("qemu-system-x86_64") and KERNEL.exists(), "QEMU and a kernel")
+    user = "setpriv --reuid=1000 --regid=1000 --clear-groups"
+    job = "".join(f"echo '<{n}>'; {user} {step}; echo '</{n}>'\n" for n, step in steps.items())
+    console = boot(folder, f"{prelude}\n{job}", cgroup_conf)
+    outputs = dict(re.findall(r"<(\w+)>(.*?)</\1>", console, re.DOTALL))
+    assert outputs.keys() == steps.keys(), console
+    return outputs

@@ -2,13 +2,11 @@
 
 import errno
 import json
-import platform
 import re
-import shutil
 
 import pytest
 
-from harness import PLUGIN, SCENARIO, need
+from harness import SCENARIO
 from numa import guest
 
 PAGES = f"{SCENARIO} pages"
@@ -23,16 +21,9 @@ pytestmark = pytest.mark.xdist_group("guests")
 
 
 def run_steps(folder, steps, constrain_devices):
-    need(platform.machine() == "x86_64" and PLUGIN.exists(), "the plugin, on x86-64")
-    need(shutil.which("qemu-system-x86_64") and guest.KERNEL.exists(), "QEMU and a kernel")
-    user = "setpriv --reuid=1000 --regid=1000 --clear-groups"
-    job = "".join(f"echo '<{n}>'; {user} {step}; echo '</{n}>'\n" for n, step in steps.items())
-    console = guest.boot(
-        folder, "echo secret >/private; chmod 600 /private\n" + job, constrain_devices
-    )
-    outputs = dict(re.findall(r"<(\w+)>(.*?)</\1>", console, re.DOTALL))
-    assert outputs.keys() == steps.keys(), console
-    return outputs
+    cgroups = f"CgroupPlugin=cgroup/v1\nConstrainDevices={'yes' if constrain_devices else 'no'}\n"
+    cgroups += "ConstrainRAMSpace=yes\n"
+    return guest.run_steps(folder, steps, cgroups, "echo secret >/private; chmod 600 /private")
 
 
 def ranks(output):
@@ -56,6 +47,7 @@ def open_node(tmp_path_factory):
         "node": f"srun --distspawn=node,bind=strict -c4 --gres=gpu:2 {PAGES}",
         "closest": CLOSEST,
         "private": "srun --distspawn=topology=/private true",
+        "oom": "srun --distspawn --mem=60 dd if=/dev/zero of=/dev/null bs=400M",
     }
     return run_steps(tmp_path_factory.mktemp("open"), steps, constrain_devices=False)
 
@@ -92,6 +84,10 @@ def test_a_program_can_check_its_binding(open_node):
 
 def test_a_users_file_is_not_opened_as_root(open_node):
     assert "cannot open topology /private: Permission denied" in open_node["private"]
+
+
+def test_out_of_memory_under_cgroup_v1(open_node):
+    assert re.search("rank 0 on guest ran out of memory.* 60 MiB", open_node["oom"])
 
 
 def test_renumbered_gpus_are_found_by_their_device_files(constrained_node):

@@ -1,7 +1,7 @@
 /*
- * faulty HOW RANK [STEP]: the ranks all-reduce in a loop, and one of them fails at that step. A rank
- * whose call fails prints the error and exits with 1, as an ordinary program would. faulty.py is the
- * same in PyTorch.
+ * faulty HOW RANK [STEP]: the ranks all-reduce in a loop, and one of them fails at that step. A
+ * rank whose call fails prints the error and exits with 1, as an ordinary program would. faulty.py
+ * is the same in PyTorch.
  */
 #include <signal.h>
 #include <stdbool.h>
@@ -27,7 +27,8 @@ static _Noreturn void fail(distspawn_t *ds, const char *how)
         sleep(2);
     if (strcmp(how, "stuck") == 0)
         pause();
-    fputs(strcmp(how, "reset") == 0 ? "bad shard: Connection reset by peer\n" : "bad shard\n", stderr);
+    fputs(strcmp(how, "reset") == 0 ? "bad shard: Connection reset by peer\n" : "bad shard\n",
+          stderr);
     exit(7);
 }
 

@@ -133,6 +133,37 @@ def test_spawn_raises_the_first_failure(cluster, play, how, kind, words):
     assert (parent["type"], parent["culprit"]) == (kind, 1) and words in parent["text"]
 
 
+def spawning(cluster, body):
+    """A script that spawns two workers with this body."""
+    text = "#!\nimport os, threading, time, distspawn\ndef work():\n"
+    text += "".join(f"    {line}\n" for line in body.splitlines())
+    text += 'if __name__ == "__main__":\n    distspawn.spawn(work, 2)\n    print("returned")\n'
+    return cluster.script("spawning.py", text)
+
+
+def test_spawn_waits_for_threads_but_not_for_daemons(cluster, python):
+    body = """threading.Timer(1, print, ["late"]).start()
+threading.Thread(target=time.sleep, args=[600], daemon=True).start()"""
+    out = cluster.run(f"env -u PYTHONUNBUFFERED {python} {spawning(cluster, body)}").out
+    assert out == "late\nlate\nreturned\n"
+
+
+def test_spawn_blames_a_slow_culprit_and_keeps_the_prints(cluster, python):
+    body = """import torch.distributed as dist
+dist.init_process_group("gloo")
+print("started")
+dist.barrier()
+if dist.get_rank() == 1:
+    dist.destroy_process_group()
+    time.sleep(3)
+    os.kill(os.getpid(), 9)
+dist.barrier()"""
+    script = spawning(cluster, body)
+    result = cluster.run(f"env -u PYTHONUNBUFFERED {python} {script}", status=1, timeout=120)
+    assert result.out.count("started\n") == 2
+    assert "WorkerError: rank 1 on login was killed by signal 9" in result.err
+
+
 @pytest.mark.parametrize("signal", ["INT", "KILL"])
 def test_spawn_leaves_no_orphan(cluster, play, signal):
     kill = f"until [[ -e up0 && -e up1 ]]; do sleep 0.05; done; kill -{signal} $!; wait $!"

@@ -165,7 +165,9 @@ static void kill_supervisor(int id)
 
     job.ranks[id].is_deaf = true;
     if (id != job.culprit && chance(0.5))
-        send_at(time - 0.35, (struct packet){.type = EVENT_EXITED, id, .status = W_EXITCODE(1, 0),
+        send_at(time - 0.35, (struct packet){.type = EVENT_EXITED,
+                                             id,
+                                             .status = W_EXITCODE(1, 0),
                                              .peer_loss = chance(0.5) * PEER_LOSS_CERTAIN});
     send_at(time, (struct packet){.type = EVENT_DETACHED, id});
     send_at(time + 0.3, (struct packet){.type = EVENT_LOST, id, .status = SIGKILL});

@@ -8,8 +8,9 @@
 #include "control/lost_peer.h"
 #include "control/tail.h"
 
-#define TRACEBACK(error) \
-    "Traceback (most recent call last):\n  File \"train.py\", line 3, in <module>\n    f()\n" error "\n"
+#define TRACEBACK(error)                                                                 \
+    "Traceback (most recent call last):\n  File \"train.py\", line 3, in <module>\n    " \
+    "f()\n" error "\n"
 #define GLOO "RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer [10.0.0.2]:4"
 
 static struct rank_exit examined;
@@ -48,12 +49,12 @@ TEST(a_traceback_is_quoted_whole_and_a_log_is_not)
     const char *frame = "  File \"lib.py\", line 1, in f\n    g()\n";
 
     assert_true(text_starts_with(
-        quote_of("log\nTraceback (most recent call last):\n", frame, 100, "KeyError"), "Traceback"));
+        quote_of("log\nTraceback (most recent call last):\n", frame, 100, "KeyError"),
+        "Traceback"));
     assert_string_equal(quote_of("", "x\n", 100000, "end"), "x\nx\nx\nx\nx\nx\nx\nx\nx\nend");
     assert_null(strstr(quote_of(TRACEBACK("Handled"), "step\n", 200, "end"), "Handled"));
-    assert_non_null(strstr(quote_of("terminate called after throwing\n  what(): why\n", "frame #1\n",
-                                    40, ""),
-                           "why"));
+    assert_non_null(strstr(
+        quote_of("terminate called after throwing\n  what(): why\n", "frame #1\n", 40, ""), "why"));
     /* One that is too long loses its start, and a line that is too long loses its end. */
     assert_non_null(strstr(quote_of(TRACEBACK(""), frame, 1000, "KeyError"), "KeyError"));
     assert_true(text_starts_with(quote_of("Error: ", "y", 30000, ""), "Error: yyy"));
@@ -108,6 +109,7 @@ TEST(lost_peers_are_known_by_their_messages)
         assert_int_equal(lost_peer_find(own[i]), PEER_LOSS_NONE);
     assert_int_equal(lost_peer_find("using gloo\nConnectionResetError: Connection reset by peer"),
                      PEER_LOSS_POSSIBLE);
+    assert_int_equal(lost_peer_find("NCCL refuses it (seen by rank 0)"), PEER_LOSS_POSSIBLE);
 }
 
 static void expect_json(const char *text, const char *expected)

@@ -8,7 +8,9 @@ import pytest
 from harness import BUILD, PROPERTIES, SOURCE, need, run
 
 
-@pytest.mark.parametrize("name", ["options", "shares", "rank_info", "alone", "coordinator", "quotes"])
+@pytest.mark.parametrize(
+    "name", ["options", "shares", "rank_info", "alone", "coordinator", "quotes"]
+)
 def test_unit(name):
     need((BUILD / "tests/unit" / name).exists(), "cmocka")
     assert "PASSED" in run(BUILD / "tests/unit" / name).err

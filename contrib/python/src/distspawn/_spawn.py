@@ -47,8 +47,8 @@ def spawn(
     `srun --distspawn=`. As the one task on each node of an srun, it takes the machines from Slurm.
 
     A job of one rank runs in the caller. Otherwise, as with multiprocessing, the function and args
-    are pickled, and the main module is imported again. The first exception ends every worker, and
-    is raised here with a `rank` attribute. Other failures of a worker raise WorkerError.
+    are pickled, and the main module is imported again. An exception ends every worker, and the
+    culprit's is raised here with a `rank` attribute. Other failures of a worker raise WorkerError.
     """
     if _launcher.importing_main:
         raise RuntimeError('put the call to distspawn.spawn under `if __name__ == "__main__":`')

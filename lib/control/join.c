@@ -101,7 +101,7 @@ static int try_ports(struct join *join, struct pollfd *tries)
     const struct node_info *node_info = join->request->node_info;
     double pause = 0.002;
 
-    for (int rejections = 0;; pause = MIN(pause * 1.5, 0.2)) {
+    for (int rejections = 0;;) {
         int rc = error_set(EAGAIN, "%s does not answer", node_info->master_host);
 
         for (int i = 0; i < node_info->port_count; i++) {
@@ -116,6 +116,7 @@ static int try_ports(struct join *join, struct pollfd *tries)
             return error_set(ETIMEDOUT, "node 0 did not arrive within %d s: %s", join->timeout,
                              error_text());
         clock_sleep(pause);
+        pause = MIN(pause * 1.5, 0.2);
     }
 }
 

@@ -192,8 +192,8 @@ def python(repeats):
         contestants = {name: f"{step} {work} {name}" for name in ("distspawn", "Gloo")}
         ours, theirs = race(title, contestants, repeats, lambda c: float(run(c))).values()
         ratios[work] = theirs / ours
-        target = f"; target 3: {target(theirs / ours >= 3)}" if work == "allreduce" else ""
-        print(f"  {theirs / ours:.2f} times as fast{target}")
+        goal = f"; target 3: {target(theirs / ours >= 3)}" if work == "allreduce" else ""
+        print(f"  {theirs / ours:.2f} times as fast{goal}")
     return ratios
 
 

@@ -69,9 +69,8 @@ def test_a_daemon_outlives_its_task(cluster):
 def test_a_stopped_srun_holds_up_no_task(cluster):
     job = cluster.script("job", "touch up$RANK; until [[ -e go ]]; do sleep 0.02; done")
     gone = "while pgrep -r R,S,D -x distspawn-super; do sleep 0.05; done"
-    cluster.run(
-        f"{DS} -N2 -n4 {job} & {until_up()}; kill -STOP $!; touch go; {gone}; kill -CONT $!; wait $!"
-    )
+    pause = f"kill -STOP $!; touch go; {gone}; kill -CONT $!"
+    cluster.run(f"{DS} -N2 -n4 {job} & {until_up()}; {pause}; wait $!")
 
 
 def test_one_connection_for_each_node_and_no_wake_ups(cluster):
@@ -79,7 +78,7 @@ def test_one_connection_for_each_node_and_no_wake_ups(cluster):
     save_port = cluster.script("save-port", "echo $SLURM_DISTSPAWN_CHANNEL >port")
     watch = cluster.script(
         "watch",
-        f"""switches() {{ for pid in $(pgrep -r S distspawn-); do grep ^vol /proc/$pid/status; done; }}
+        f"""switches() {{ pgrep -r S distspawn- | xargs -I% grep ^vol /proc/%/status; }}
         connections() {{ ss -Htn state established sport $(<port) | wc -l; }}
         {until_up()}; until (($(connections) >= 2)); do sleep 0.1; done
         sleep 1; switches >before; sleep 2; switches >after; connections; touch go""",

@@ -37,9 +37,10 @@ int main(int argc, char **argv)
     static float values[4096];
     distspawn_t *ds = NULL;
 
-    EXPECT(argc >= 3);
+    const char *rank = getenv("RANK");
+    EXPECT(argc >= 3 && rank);
 
-    bool is_culprit = number(getenv("RANK")) == number(argv[2]);
+    bool is_culprit = number(rank) == number(argv[2]);
     long failing_step = argc > 3 ? number(argv[3]) : 20;
     if (is_culprit && failing_step < 0)
         fail(NULL, argv[1]);

@@ -256,10 +256,13 @@ static struct coordinator *simulate(int seed, enum scenario scenario, enum netwo
     return coordinator;
 }
 
+/* The abort tells the analyzer that fail_msg does not return. */
 #define expect(condition)                                                              \
     do {                                                                               \
-        if (!(condition))                                                              \
+        if (!(condition)) {                                                            \
             fail_msg("seed %d, scenario %d: %s is false", seed, scenario, #condition); \
+            abort();                                                                   \
+        }                                                                              \
     } while (0)
 
 TEST(the_verdict_is_true_in_any_order_of_arrival)

@@ -1,5 +1,5 @@
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/tests/, \
-	*.py */*.py */*/*.py */*.c */*.h */*/*.h *.ini *.txt debian-root numa/init gpu/run)))
+	*.py */*.py */*/*.py */*.c */*.h */*/*.h *.h *.ini *.txt coverage debian-root numa/init gpu/run)))
 
 test_environment = DISTSPAWN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1
 

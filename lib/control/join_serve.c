@@ -141,7 +141,7 @@ static void choose_log_name(struct assignment *assignment, const struct join_req
     char path[PATH_MAX];
 
     text_copy(assignment->log_name, sizeof assignment->log_name, request->node_info->job_name);
-    if (*request->arguments->words.logs &&
+    if (*request->arguments->words.logs && !request->arguments->words.no_supervise &&
         log_folder_create(path, request->arguments->words.logs, assignment->log_name) == 0)
         text_copy(assignment->log_name, sizeof assignment->log_name, strrchr(path, '/') + 1);
 }

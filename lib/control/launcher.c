@@ -223,7 +223,7 @@ static bool is_over(struct node *node)
     if (!link_is_open(&supervisor->link))
         verdict_set_error(&supervisor->verdict,
                           error_set(ECONNRESET, "the launcher of node 0 was killed or cut off"));
-    /* Slurm repeats its TERM, which must not take the coordinator from ranks that are saving. */
+    /* Slurm signals the other nodes too, whose workers may want to finish. */
     else if (supervisor->is_interrupted && !node->group->node_info.from_slurm)
         verdict_set_error(&supervisor->verdict,
                           error_set(EINTR, "interrupted by signal %d", supervisor->signal));
@@ -233,8 +233,7 @@ static bool is_over(struct node *node)
     return supervisor->is_finished = true;
 }
 
-/* Handles events and timers once. Returns after a tick, so that its caller sees what that changed.
- */
+/* Ends with the timers, so that the caller sees what they changed before it waits again. */
 static void step(struct node *node, double *deadline, double limit)
 {
     supervisor_wait(&node->supervisor, clock_earlier(*deadline, limit));
@@ -261,7 +260,9 @@ static void supervise(struct node *node)
         step(node, &deadline, supervisor_is_ending(supervisor) ? NEVER : linger_end);
     }
     output_flush(&supervisor->output);
+    /* A console may never take the rest, so any INT or TERM ends this wait. */
     supervisor->is_interrupted = false;
+    supervisor->signal = 0;
     supervisor->reported = supervisor->settings.worker_count;
     while (output_is_queued(&supervisor->output) && !supervisor->is_interrupted)
         step(node, &deadline, NEVER);

@@ -109,11 +109,14 @@ static void reap(struct supervisor *supervisor)
 static void act_on_signal(struct supervisor *supervisor, struct signal_action action)
 {
     if (action.is_outside) {
+        /* Slurm repeats its TERM, which must not take the coordinator from ranks that are saving.
+         */
+        supervisor->is_interrupted |=
+            supervisor->reported == supervisor->settings.worker_count &&
+            (action.signal == SIGINT || (action.signal == SIGTERM && !supervisor->signal));
         supervisor->signal = action.signal;
         supervisor->signal_time = clock_now();
         supervisor_tell(supervisor, -1, EVENT_SIGNALLED, action.signal);
-        supervisor->is_interrupted |= supervisor->reported == supervisor->settings.worker_count &&
-                                      (action.signal == SIGINT || action.signal == SIGTERM);
     }
     for (int id = 0; action.must_forward && id < supervisor->settings.worker_count; id++)
         if (supervisor->workers[id].pid > 0)

@@ -6,7 +6,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -40,7 +39,7 @@ static void deliver(struct coordinator *coordinator, struct event *event)
 int main(int argc, char **argv)
 {
     static struct event event;
-    struct rusage usage;
+    char status[4096];
     int size;
 
     if (argc != 2 || !text_to_int(argv[1], 2, 1 << 20, &size))
@@ -63,8 +62,8 @@ int main(int argc, char **argv)
     const struct verdict *verdict = coordinator_verdict(coordinator);
     if (!verdict || verdict->rank != size - 1 || verdict->victims != size - 1)
         return 1;
-    getrusage(RUSAGE_SELF, &usage);
-    printf("%f %f\n", clock_now() - start, (double)usage.ru_maxrss / 1024);
+    text_read_file(status, sizeof status, "/proc/self/status");
+    printf("%f %f\n", clock_now() - start, strtod(strstr(status, "VmHWM:") + 6, NULL) / 1024);
     coordinator_destroy(coordinator);
     return 0;
 }

@@ -1,10 +1,11 @@
-"""Under the plugin, the first rank to fail ends the step."""
+"""Under the plugin a failure ends the step, and only the step, even behind a firewall."""
 
+import json
 import re
 
 import pytest
 
-from harness import DS, FAILURE, RUN
+from harness import DS, FAILURE, FAULTY, RUN, until_up
 
 LINE = "distspawn: rank 3 on n2 exited with status 7; ending the step"
 
@@ -41,8 +42,10 @@ def test_heterogeneous_step_ends_whole(cluster):
 
 def test_keep_going(cluster):
     job = cluster.script("job", "((RANK)) || exit 7; sleep 1; echo finished")
-    result = cluster.run(f"{DS}=keep-going -N2 -n2 {job}", status=7)
+    result = cluster.run(f"{DS}=keep-going,logs=logs -N2 -n2 {job}", status=7)
     assert (result.out, result.messages) == ("finished\n", [])
+    report = json.loads(next(cluster.cwd.glob("logs/*/report.json")).read_text())
+    assert (report["exit_code"], [failure["rank"] for failure in report["failures"]]) == (7, [0])
 
 
 def test_the_script_and_sibling_steps_go_on(cluster):
@@ -56,10 +59,11 @@ def test_the_script_and_sibling_steps_go_on(cluster):
     assert out.splitlines() == ["code 7"] + ["sibling"] * 4
 
 
-def test_a_cancelled_step_blames_no_rank(cluster):
+@pytest.mark.parametrize("words", ["gpu", "no-supervise"])
+def test_a_cancelled_job_blames_no_rank(cluster, words):
     job = cluster.script("job", "touch up$RANK; sleep 600")
-    cancel = "until [[ -e up0 && -e up1 ]]; do sleep 0.02; done; scancel --me"
-    assert cluster.run(f"({cancel}) & {DS} -N2 -n2 {job}", status=FAILURE).messages == []
+    command = f"({until_up(2)}; scancel --me) & {DS}={words} -N2 -n2 {job}"
+    assert cluster.run(command, status=FAILURE).messages == []
 
 
 @pytest.mark.parametrize("launch", [f"{DS} -n4", f"srun -n2 -c2 {RUN} -n2"], ids=["plugin", "run"])
@@ -100,3 +104,16 @@ def test_without_the_channel_steps_run_and_failed_ones_end(boot, verdict):
     job = cluster.script("job", FAIL_LAST)
     assert cluster.run(f"{launch} {job} ''", status=FAILURE).messages == [LINE]
     assert re.search("counter packets [1-9]", cluster.run("nft list ruleset").out)
+
+
+def test_without_the_channel_victims_wait_and_a_signal_ends_nobody(boot):
+    cluster = boot()
+    block = cluster.script("block", firewall("tcp dport $SLURM_DISTSPAWN_CHANNEL reject"))
+    launch = f"{DS} --prolog={block} -N2 -n4"
+    result = cluster.run(f"{launch} {FAULTY} slow 3", status=FAILURE)
+    assert result.messages == [LINE] and "bad shard" in result.err
+    job = cluster.script(
+        "job", "((RANK)) || trap 'sleep 4; echo saved; exit' USR1; touch up$RANK; sleep 600 & wait"
+    )
+    result = cluster.run(f"{launch} {job} & {until_up()}; kill -USR1 $!; wait $!", FAILURE)
+    assert (result.out, result.messages) == ("saved\n", [])

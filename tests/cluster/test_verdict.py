@@ -138,6 +138,28 @@ def test_a_launcher_inside_the_plugin_gives_one_verdict(cluster):
     assert result.messages == ["distspawn: rank 3 on n2 exited with status 7"]
 
 
+def test_every_machine_prints_the_verdict(cluster):
+    run = f"{RUN} -n2 --nnodes 2 --master n1:29500 --node-rank"
+    result = cluster.together(*(f"on-node n{i + 1} {run} {i} {FAULTY} slow 3" for i in (0, 1)))
+    assert result.status == [7, 7] and result.quote == ["bad shard"] * 2
+    assert result.messages.count("distspawn: rank 3 on n2 exited with status 7") == 2
+
+
+@pytest.mark.parametrize("launch", ["plugin", "run"])
+def test_when_all_ranks_fail_alike(cluster, launch):
+    script = job(cluster, "echo bad option >&2; exit 2", "echo bad option >&2; exit 2")
+    result = cluster.run(f"{launch_of(launch)} {script}", status=2)
+    assert result.quote == ["bad option"]
+    assert result.messages[1:] == ["distspawn: 3 other ranks failed too, later"]
+
+
+def test_a_node_that_stops_answering(boot):
+    cluster = boot()
+    script = job(cluster, "kill -STOP $PPID; sleep 600", f"sleep 1; {LOST_PEER}")
+    result = cluster.run(f"{launch_of('plugin')} {script}", status=1, timeout=90)
+    assert "rank 3 on n2 was lost: its node has stopped answering" in result.verdict
+
+
 def test_a_supervisor_that_is_killed(cluster):
     script = job(cluster, "kill -KILL $PPID; sleep 600")
     result = cluster.run(f"{launch_of('plugin', 'logs=logs')} {script}", status=137)

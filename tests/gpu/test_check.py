@@ -78,3 +78,8 @@ def test_share_hides_nothing_else(cluster):
     assert found["allreduce"]["nccl"] and found["left_out"] == []
     (fault,) = report(cluster, step, "export DISTSPAWN_GPUS=0", status=1)["faults"]
     assert "the same GPU" in fault
+
+
+def test_a_host_name_that_is_not_ascii(cluster):
+    rename = "echo nœud-é >/proc/sys/kernel/hostname; export CUDA_VISIBLE_DEVICES="
+    assert report(cluster, "unshare --uts", rename)["ranks"][0]["node"] == "nœud-é"

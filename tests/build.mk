@@ -98,6 +98,10 @@ tests_unit_alone_LDADD = lib/libjob.la $(CMOCKA_LIBS)
 tests_unit_options_LDADD = lib/liblaunch.la $(CMOCKA_LIBS)
 tests_unit_rank_info_LDADD = lib/libjob.la $(CMOCKA_LIBS)
 tests_unit_shares_LDADD = lib/liblaunch.la $(CMOCKA_LIBS)
+if WITH_SLURM
+unit_programs += tests/unit/slurm_conf
+tests_unit_slurm_conf_LDADD = lib/libcore.la $(CMOCKA_LIBS)
+endif
 endif
 check_PROGRAMS += $(unit_programs)
 

@@ -243,6 +243,18 @@ static void step(struct node *node, double *deadline, double limit)
             clock_earlier(*deadline, coordinator_tick(node->server.coordinator, clock_now()));
 }
 
+/*
+ * A signal to every process kills a shell, while the program beneath it may be saving. A shell's
+ * background jobs ignore the terminal's signals, so after those there is nothing to wait for.
+ */
+static double linger_seconds(const struct supervisor *supervisor)
+{
+    bool may_be_saving =
+        supervisor->was_broadcast && supervisor->signal != SIGINT && supervisor->signal != SIGQUIT;
+
+    return may_be_saving ? supervisor->settings.signalled_kill_after : LINGER_SECONDS;
+}
+
 static void supervise(struct node *node)
 {
     struct supervisor *supervisor = &node->supervisor;
@@ -250,7 +262,7 @@ static void supervise(struct node *node)
 
     while (!is_over(node) || supervisor->has_children) {
         if (supervisor->running == 0 && isinf(linger_end))
-            linger_end = clock_now() + LINGER_SECONDS;
+            linger_end = clock_now() + linger_seconds(supervisor);
         if (supervisor->running == 0 &&
             (clock_now() >= linger_end || !output_has_writers(&supervisor->output)))
             supervisor_end(supervisor);

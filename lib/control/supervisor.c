@@ -116,6 +116,7 @@ static void act_on_signal(struct supervisor *supervisor, struct signal_action ac
             (action.signal == SIGINT || (action.signal == SIGTERM && !supervisor->signal));
         supervisor->signal = action.signal;
         supervisor->signal_time = clock_now();
+        supervisor->was_broadcast = !action.must_forward;
         supervisor_tell(supervisor, -1, EVENT_SIGNALLED, action.signal);
     }
     for (int id = 0; action.must_forward && id < supervisor->settings.worker_count; id++)

@@ -70,6 +70,7 @@ struct supervisor {
     struct signal_filter filter;
     int signal; /* the last from outside */
     double signal_time;
+    bool was_broadcast;  /* it went to every process, and not only through us */
     bool is_interrupted; /* by INT or TERM, with no worker left to take it */
 
     struct {

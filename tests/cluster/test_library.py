@@ -31,7 +31,12 @@ def test_ranks_and_scopes(cluster, launcher, scenario):
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_heterogeneous_and_arbitrary_layouts(cluster, launcher):
-    ranks = cluster.run(f"{launcher} -w n1 {SCENARIO} who : -n2 -w n3 {SCENARIO} who").records
+    # Slurm 22.05's srun sometimes hangs in its PMIx plugin once a heterogeneous step is over.
+    step = f"timeout -s KILL 20 {launcher} -w n1 {SCENARIO} who : -n2 -w n3 {SCENARIO} who"
+    result = cluster.run(step, status=None)
+    assert result.status == 0 or (result.status == 137 and "pmix" in launcher), result.err
+    cluster.check_and_tidy()
+    ranks = result.records
     assert [r["neighbours"] for r in ranks] == [[0], [1, 2], [1, 2]]
     (cluster.cwd / "hosts").write_text("n2\nn1\nn2\n")
     ranks = cluster.run(f"SLURM_HOSTFILE=hosts {launcher} -n3 -m arbitrary {SCENARIO} who").records
@@ -136,7 +141,7 @@ def test_shortage_of_shared_memory_is_an_error(cluster):
 def test_ucx_that_cannot_start_fails_every_rank(cluster):
     broken = "bash -c '((SLURM_NODEID)) && export UCX_TLS=none; exec $0 who'"
     for launcher in (DS, PMIX):
-        result = cluster.run(f"{launcher} -N2 -n4 {broken} {SCENARIO}")
+        result = cluster.run(f"{launcher} -w n1,n2 -n4 {broken} {SCENARIO}")
         causes = [rank["error"][:30] for rank in result.records]
         assert causes == ["rank 2 on n2 cannot start: UCX"] * 4, result.out
         assert result.err == ""

@@ -154,6 +154,24 @@ sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 """
 
 
+def test_ctrl_c_arrives_once_and_a_new_window_size_too(cluster):
+    job = cluster.script(
+        "job",
+        """#!/usr/bin/env python3
+import os, signal, time
+caught = []
+signal.signal(signal.SIGINT, lambda *_: caught.append(1))
+os.system("stty columns 77")
+print("press:", end="", flush=True)
+while not caught or os.get_terminal_size(1).columns != 77:
+    time.sleep(0.05)
+time.sleep(1.5)
+print("caught", len(caught))""",
+    )
+    terminal = cluster.script("terminal", TERMINAL)
+    assert "caught 1" in cluster.run(f"{terminal} press: $'\\003' {RUN} {job}").out
+
+
 @pytest.mark.parametrize("launch", [f"{RUN} -n2", f"{RUN} -n2 -o logs=logs", f"{DS} --pty"])
 def test_pdb_on_a_terminal(cluster, launch):
     job = cluster.script(

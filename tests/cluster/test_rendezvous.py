@@ -130,6 +130,46 @@ def test_strangers_neither_join_nor_stall(cluster):
     assert [rank["rc"] for rank in ranks] == [0, 0]
 
 
+@pytest.mark.parametrize(
+    ("second", "size", "message"),
+    [
+        ({"WORLD_SIZE": 3}, 2, "rank 1 on n2 has a WORLD_SIZE of 3, but rank 0 has 2"),
+        ({"LOCAL_RANK": 1}, 2, "rank 1 on n2 has LOCAL_RANK 1 where 0 is due"),
+        ({"LOCAL_WORLD_SIZE": 2}, 2, "n2 has no UCX, or a LOCAL_WORLD_SIZE that is the whole job"),
+        ({}, 12, "rank 8, rank 9 and 2 more did not arrive"),
+    ],
+)
+def test_variables_that_disagree_are_told_to_both(cluster, second, size, message):
+    ranks = cluster.together(by_hand(0, size, INIT="timeout=3"), by_hand(1, size, **second)).records
+    assert [message in rank["error"] for rank in ranks] == [True, True], ranks
+
+
+def test_two_processes_with_one_rank(cluster):
+    ranks = cluster.together(by_hand(0, 3), by_hand(1, 3), by_hand(2, 3, RANK=1)).records
+    assert ["both have RANK 1" in rank["error"] for rank in ranks] == [True] * 3
+
+
+@pytest.mark.parametrize(("dies", "lives"), [(0, 1), (1, 0)])
+def test_a_rank_that_dies_at_the_rendezvous(cluster, dies, lives):
+    doomed = by_hand(dies, 3).replace(" env ", " timeout -s KILL 3 env ")
+    (rank,) = cluster.together(doomed, by_hand(lives, 3)).records
+    assert rank["rc"] == -errno.ECONNRESET
+    assert re.match(f"rank {dies} .*died at the rendezvous", rank["error"])
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"INIT": "rendezvous=file:///tmp"}, "/tmp is not a regular file"),
+        ({"INIT": "rendezvous=file:///nowhere/meet"}, "cannot write the rendezvous file"),
+        ({"DISTSPAWN_PORT": 6818}, "set DISTSPAWN_PORT to a free one"),  # slurmd's
+        ({"DISTSPAWN_SECRET": "s" * 128}, "DISTSPAWN_SECRET is longer than 127"),
+    ],
+)
+def test_rank_zero_cannot_listen(cluster, variables, message):
+    assert message in cluster.run(by_hand(0, **variables)).records[0]["error"]
+
+
 def test_a_rank_that_never_arrives_is_named(cluster):
     ranks = cluster.together(*(by_hand(rank, 3, INIT="timeout=1") for rank in (0, 2))).records
     assert [(r["rc"], "rank 1" in r["error"]) for r in ranks] == [(-errno.ETIMEDOUT, True)] * 2

@@ -105,6 +105,28 @@ def test_a_machine_that_never_arrives(cluster, node, missing):
     assert f"node {missing} did not arrive" in result.err
 
 
+def test_two_machines_with_one_node_rank(cluster):
+    run = f"{RUN} --nnodes 3 --master n1:29500 --node-rank"
+    result = cluster.together(*(f"on-node n{i + 1} {run} {min(i, 1)} true" for i in range(3)))
+    assert result.status == [1] * 3
+    assert result.messages == ["distspawn: two launchers have --node-rank 1"] * 3
+
+
+def test_a_machine_that_waits_for_the_others_can_be_interrupted(cluster):
+    job = cluster.script("job", "touch up$RANK; ((RANK == 0)) || exec sleep 600")
+    result = cluster.together(
+        f"on-node n1 {RUN} {MACHINES} 0 {job} & {until_up(2)}; sleep 1; kill $!; wait $!",
+        f"on-node n2 {RUN} {MACHINES} 1 {job}",
+    )
+    assert result.status == [1, 1]
+    assert "interrupted by signal 15" in result.err and "node 0 was killed" in result.err
+
+
+def test_a_signal_before_the_machines_have_met(cluster):
+    listening = "until [[ $(on-node n1 ss -Hltn sport 29501) ]]; do sleep 0.02; done"
+    cluster.run(f"on-node n1 {RUN} {MACHINES} 0 true & {listening}; kill $!; wait $!", status=143)
+
+
 def test_a_wrong_secret_is_turned_away(cluster):
     result = cluster.together(
         f"DISTSPAWN_SECRET=one on-node n1 {RUN} --timeout 2 {MACHINES} 0 true",
@@ -155,6 +177,7 @@ def test_signals_are_forwarded(cluster, name):
         ("--master n1 true", 2, "HOST:PORT"),
         ("-o shar true", 2, "share"),
         ("-n2 no-such-program", 127, "cannot run no-such-program"),
+        ("-n2 /etc/passwd", 126, "Permission denied"),
         ("-n2 bash -c 'kill -SEGV $$'", 139, "signal 11"),
     ],
 )

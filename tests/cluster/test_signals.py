@@ -49,6 +49,13 @@ def test_a_rank_that_saves_is_not_cut_short(cluster, launch, name, others):
     assert report == {"exit_code": result.status, "signal": signal, "failures": []}
 
 
+@pytest.mark.parametrize("launch", ["plugin", "nodes"])
+def test_nor_is_one_beneath_a_shell_that_dies(cluster, launch):
+    program = f"bash -c '{cluster.script('saves', SAVES)} USR1 die; true'"
+    signalled(cluster, launch, program, "USR1", status=138)
+    cluster.run("until [[ -e checkpoint ]]; do sleep 0.1; done", timeout=15)
+
+
 def expect_checkpoint_despite_preemption(boot, options, seconds):
     cluster = boot(
         "--conf PreemptType=preempt/partition_prio --conf PreemptMode=CANCEL"

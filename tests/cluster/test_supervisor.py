@@ -94,8 +94,8 @@ def test_a_step_survives_its_relays(cluster):
         "touch up$RANK; until [[ -e go ]]; do sleep 0.02; done; ((RANK < 3)) || exit $1; sleep $2",
     )
     cut = f"{until_up()}; pkill -KILL -x distspawn-relay; sleep 4; touch go"
-    assert cluster.run(f"({cut}) & {DS} -N2 -n4 {job} 0 0").messages == []
-    result = cluster.run(f"rm up* go; ({cut}) & {DS} -N2 -n4 {job} 7 600", status=7)
+    assert cluster.run(f"({cut}) & {DS} -w n1,n2 -n4 {job} 0 0").messages == []
+    result = cluster.run(f"rm up* go; ({cut}) & {DS} -w n1,n2 -n4 {job} 7 600", status=7)
     assert "rank 3 on n2" in result.verdict
 
 
@@ -146,4 +146,4 @@ def test_in_an_empty_root(boot, tmp_path):
     cluster.run(f"sed -i '1i required {tmp_path}/container.so {tmp_path}/root' {stack}")
     job = "/busybox sh -c '[ $RANK = 3 ] && /busybox ls / >&2 && exit 7; exec /busybox sleep 600'"
     result = cluster.run(f"{DS} -N2 -n4 {job}", status=7)
-    assert "rank 3 on n2" in result.verdict and result.quote == ["busybox"]
+    assert "rank 3 on n2" in result.verdict and {*result.quote} - {"tmp"} == {"busybox"}

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <math.h>
 
+#include "base/text.h"
 #include "distspawn.h"
 
 #define WORLD DISTSPAWN_WORLD
@@ -38,6 +39,8 @@ TEST(bad_arguments_are_refused_and_the_handle_lives)
         EOVERFLOW, "overflows");
     assert_refused(distspawn_allreduce(ds, WORLD, data, data, 4, 6, DISTSPAWN_SUM), EINVAL,
                    "no type");
+    assert_refused(distspawn_allreduce(ds, WORLD, data, data, 4, DISTSPAWN_F32, 9), EINVAL,
+                   "no operation");
     assert_refused(distspawn_allreduce(ds, WORLD, data, NULL, 4, DISTSPAWN_F32, DISTSPAWN_SUM),
                    EINVAL, "NULL");
     assert_refused(distspawn_allreduce(ds, WORLD, data, data + 1, 2, DISTSPAWN_F32, DISTSPAWN_SUM),
@@ -50,6 +53,27 @@ TEST(bad_arguments_are_refused_and_the_handle_lives)
         "not 0");
     assert_int_equal(distspawn_allreduce(ds, WORLD, NULL, NULL, 0, DISTSPAWN_F32, DISTSPAWN_SUM),
                      0);
+}
+
+static int do_nothing(distspawn_t *unused, void *argument)
+{
+    (void)unused, (void)argument;
+    return 0;
+}
+
+TEST(init_and_spawn_refuse_bad_arguments)
+{
+    char options[10000] = "";
+
+    assert_refused(distspawn_init(NULL, NULL), EINVAL, "a place for the handle");
+    assert_refused(distspawn_spawn(NULL, NULL, 1, NULL, NULL), EINVAL, "takes a function");
+    assert_refused(distspawn_spawn(do_nothing, NULL, -1, NULL, NULL), EINVAL, "0 to 4096");
+    assert_refused(distspawn_spawn(do_nothing, NULL, 1, "-n 1 train", NULL), EINVAL, "'train'");
+    for (int i = 0; i < 100; i++)
+        text_append(options, sizeof options, "-n1 ");
+    assert_refused(distspawn_spawn(do_nothing, NULL, 1, options, NULL), EINVAL, "64 parts");
+    memset(options, ' ', sizeof options - 1);
+    assert_refused(distspawn_spawn(do_nothing, NULL, 1, options, NULL), EINVAL, "longer than");
 }
 
 TEST(a_mean_needs_some_weight)
@@ -78,6 +102,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_is_rank_0_of_1),
         cmocka_unit_test(bad_arguments_are_refused_and_the_handle_lives),
+        cmocka_unit_test(init_and_spawn_refuse_bad_arguments),
         cmocka_unit_test(a_mean_needs_some_weight),
         cmocka_unit_test(halves_do_not_overflow_on_the_way_to_their_mean),
     };

@@ -9,10 +9,10 @@ from harness import BUILD, PROPERTIES, SOURCE, need, run
 
 
 @pytest.mark.parametrize(
-    "name", ["options", "shares", "rank_info", "alone", "coordinator", "quotes"]
+    "name", ["options", "shares", "rank_info", "alone", "coordinator", "quotes", "slurm_conf"]
 )
 def test_unit(name):
-    need((BUILD / "tests/unit" / name).exists(), "cmocka")
+    need((BUILD / "tests/unit" / name).exists(), "cmocka and Slurm's headers")
     assert "PASSED" in run(BUILD / "tests/unit" / name).err
 
 

@@ -40,7 +40,7 @@ struct coordinator {
     /* When supervisors last began to vanish. */
     double vanish_time;
     /* Timers, which are infinite while they are not set. */
-    double stop_time, absent_time, spread_time, give_up_time;
+    double stop_time, release_time, absent_time, spread_time, give_up_time;
     bool was_stopped, was_aborted, was_stalled;
     int carrier;
     struct blame blame;
@@ -56,7 +56,7 @@ struct coordinator *coordinator_create(const struct coordinator_settings *settin
         return NULL;
     }
     c->settings = *settings;
-    c->stop_time = c->absent_time = c->spread_time = c->give_up_time = INFINITY;
+    c->stop_time = c->release_time = c->absent_time = c->spread_time = c->give_up_time = INFINITY;
     c->vanish_time = -INFINITY;
     for (int signal = 0; signal < NSIG; signal++)
         c->signal_times[signal] = -INFINITY;
@@ -217,6 +217,10 @@ static void on_exited(struct coordinator *c, struct rank *rank, const struct eve
         return;
     if (c->phase == FINISHED) {
         issue(c, ORDER_FINISH, event->rank);
+    } else if (now < c->vanish_time + VANISH_SECONDS && !c->settings.keep_going) {
+        /* Whether this supervisor survives will show whether the whole step is being killed. */
+        c->release_time = c->vanish_time + VANISH_SECONDS;
+        issue(c, ORDER_HOLD, event->rank);
     } else if (c->phase == RUNNING && (event->exit.status == 0 || c->settings.keep_going)) {
         rank->is_attached = false;
         issue(c, ORDER_RELEASE, event->rank);
@@ -236,10 +240,16 @@ static void on_signalled(struct coordinator *c, struct rank *rank, int signal, d
         let_others_finish(c, signal, now);
 }
 
-static void on_vanished(struct coordinator *c, struct rank *rank, double now)
+static void note_vanishing(struct coordinator *c, double now)
 {
-    if (rank->is_attached && now > c->vanish_time + VICTIM_WAIT_SECONDS)
+    if (now > c->vanish_time + VICTIM_WAIT_SECONDS)
         c->vanish_time = now;
+}
+
+static void on_detached(struct coordinator *c, struct rank *rank, double now)
+{
+    if (rank->is_attached)
+        note_vanishing(c, now);
     rank->is_attached = false;
 }
 
@@ -247,9 +257,10 @@ static void on_lost(struct coordinator *c, struct rank *rank, const struct event
 {
     int signal = find_signal(c, event->exit.status, now);
 
-    on_vanished(c, rank, now);
+    on_detached(c, rank, now);
     if (rank->has_exited)
         return;
+    note_vanishing(c, now); /* it may have died before it could join */
     rank->has_exited = true;
     if (signal) {
         blame_add(&c->blame, SUSPECT_SIGNALLED, event, now);
@@ -288,7 +299,7 @@ void coordinator_handle(struct coordinator *c, const struct event *event, double
         rank->is_stalled = event->value;
         break;
     case EVENT_DETACHED:
-        on_vanished(c, rank, now);
+        on_detached(c, rank, now);
         break;
     case EVENT_LOST:
         on_lost(c, rank, event, now);
@@ -339,6 +350,18 @@ static double failure_time(const struct coordinator *c)
     return failed < c->vanish_time ? time : MAX(time, c->vanish_time + VANISH_SECONDS);
 }
 
+/* Only a link had broken. With no failure pending, each rank that is held has succeeded. */
+static void release_held(struct coordinator *c)
+{
+    for (int id = 0; id < c->settings.size; id++) {
+        if (c->ranks[id].is_attached && c->ranks[id].has_exited) {
+            c->ranks[id].is_attached = false;
+            c->attached--;
+            issue(c, ORDER_RELEASE, id);
+        }
+    }
+}
+
 static double tick_running(struct coordinator *c, double now)
 {
     if (now >= c->absent_time)
@@ -347,6 +370,12 @@ static double tick_running(struct coordinator *c, double now)
         stop_unsignalled(c);
 
     double time = MIN(c->stop_time, failure_time(c));
+    if (now >= c->release_time) {
+        c->release_time = INFINITY;
+        if (time == INFINITY && !c->signal)
+            release_held(c);
+    }
+
     bool has_step_vanished = c->settings.is_step && c->attached == 0 && isinf(c->stop_time) &&
                              now < c->vanish_time + 2 * VICTIM_WAIT_SECONDS;
     if (now >= time && has_step_vanished) {
@@ -361,7 +390,7 @@ static double tick_running(struct coordinator *c, double now)
         c->was_stalled = true;
         stop(c, now);
     }
-    return MIN(time, MIN(c->absent_time, c->spread_time));
+    return MIN(MIN(time, c->release_time), MIN(c->absent_time, c->spread_time));
 }
 
 static void give_up(struct coordinator *c, double now)

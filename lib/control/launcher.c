@@ -258,11 +258,14 @@ static double linger_seconds(const struct supervisor *supervisor)
 static void supervise(struct node *node)
 {
     struct supervisor *supervisor = &node->supervisor;
-    double deadline = 0, linger_end = NEVER;
+    double deadline = 0, last_exit = NEVER;
 
     while (!is_over(node) || supervisor->has_children) {
-        if (supervisor->running == 0 && isinf(linger_end))
-            linger_end = clock_now() + linger_seconds(supervisor);
+        if (supervisor->running == 0)
+            last_exit = clock_earlier(last_exit, clock_now());
+
+        /* Our copy of a signal may come just after the workers have died of it. */
+        double linger_end = last_exit + linger_seconds(supervisor);
         if (supervisor->running == 0 &&
             (clock_now() >= linger_end || !output_has_writers(&supervisor->output)))
             supervisor_end(supervisor);

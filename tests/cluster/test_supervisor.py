@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import DS, FAILURE, PLUGIN, SUPERVISOR, run, until_up
+from harness import DS, FAILURE, PLUGIN, SUPERVISOR, need, run, until_up
 
 PARENT = "bash -c 'cat /proc/$PPID/comm'"
 
@@ -138,6 +138,7 @@ int slurm_spank_task_init(spank_t spank, int count, char **root)
 
 
 def test_in_an_empty_root(boot, tmp_path):
+    need(shutil.which("busybox"), "a static busybox")
     (tmp_path / "root").mkdir()
     shutil.copy(shutil.which("busybox"), tmp_path / "root")
     run("cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "container.so", input=CONTAINER)

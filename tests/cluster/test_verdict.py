@@ -160,8 +160,9 @@ def test_a_node_that_stops_answering(boot):
     assert "rank 3 on n2 was lost: its node has stopped answering" in result.verdict
 
 
-def test_a_supervisor_that_is_killed(cluster):
-    script = job(cluster, "kill -KILL $PPID; sleep 600")
+@pytest.mark.parametrize("others", ["sleep 600", "sleep 0.5"])
+def test_a_supervisor_that_is_killed(cluster, others):
+    script = job(cluster, "kill -KILL $PPID; sleep 600", others)
     result = cluster.run(f"{launch_of('plugin', 'logs=logs')} {script}", status=137)
     assert "rank 3 on n2 was lost" in result.verdict
     assert report(cluster)["failures"][0]["kind"] == "lost"

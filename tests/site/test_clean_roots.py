@@ -72,7 +72,7 @@ def test_the_debs_install_and_run(built):
 
 def test_the_cluster_tests_on_another_slurm():
     script = f"""contrib/quickstart build
-        {APT} python3-pytest python3-pytest-xdist nftables procps
+        {APT} python3-pytest python3-pytest-xdist nftables procps busybox-static
         export DISTSPAWN_TOOLS={TOOLS}
         make -sC build -j2 check PYTEST_FLAGS="-q cluster -k 'not ({NEEDS_MPI} or {SLOW})'" """
     out = in_root(SUITE, script, TOOLS / "torch", "/usr/local/cuda")

@@ -91,7 +91,7 @@ static void obey(int id, const struct order *order)
 
     if (job.now > rank->cut_time && order->type != ORDER_END_STEP)
         return;
-    if (order->type == ORDER_HOLD || order->type == ORDER_FINISH)
+    if (order->type == ORDER_HOLD || order->type == ORDER_RELEASE || order->type == ORDER_FINISH)
         rank->is_held = order->type == ORDER_HOLD;
     if (order->type == ORDER_SAMPLE && is_running && isinf(rank->exit_time))
         send_at(job.now + 300, (struct packet){.type = EVENT_STALLED, id, 1});

@@ -8,12 +8,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "cli.h"
 #include "control/descendants.h"
 #include "control/launcher.h"
 #include "control/notice.h"
 #include "control/signals.h"
+
+#define OUTPUT_SECONDS 0.5
 
 static const char usage[] =
     "Usage: distspawn run [OPTION]... [--] COMMAND [ARGUMENT]...\n"
@@ -79,6 +82,9 @@ static void announce(const struct worker_group *group, const struct verdict *ver
     if (group->node_info.is_coordinator || !group->node_info.from_slurm ||
         verdict->cause == CAUSE_ERROR)
         verdict_print(verdict, getenv("SLURM_JOB_ID"), "");
+    /* Once a task has been killed, srun drops any output that is unread when the step ends. */
+    if (group->node_info.from_slurm && verdict->cause == CAUSE_LOST)
+        clock_sleep(OUTPUT_SECONDS);
     /* Under srun --distspawn this launcher is a rank too, and a second verdict would name that. */
     if (verdict->cause > CAUSE_ERROR && text_to_int(getenv("RANK"), 0, INT_MAX, &notice.rank))
         fd_close(&(int){notice_send(notice)});

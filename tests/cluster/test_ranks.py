@@ -126,7 +126,7 @@ def test_export_none(cluster):
 
 def test_without_the_option_nothing_changes(boot):
     def variables(cluster, launch):
-        (task,) = cluster.tasks(f"{launch} --export=PATH")
+        (task,) = cluster.tasks(f"{launch} -w n1 --export=PATH")
         return {
             n: v for n, v in task.items() if not re.search("PORT|PID|SLUID|SPANK|JOB_?ID|TIME", n)
         }

@@ -96,7 +96,10 @@ def boot(folder, job, cgroup_conf):
         "-append",
         "console=ttyS0 quiet panic=-1",
     ]
-    return run("qemu-system-x86_64", *machine_options(), *kernel, input="", timeout=600).out
+    command = "qemu-system-x86_64", *machine_options(), *kernel
+    first = run(*command, input="", timeout=600, status=None)
+    # QEMU itself now and then crashes while the kernel starts, before anything of ours has run.
+    return first.out if first.status == 0 else run(*command, input="", timeout=600).out
 
 
 def run_steps(folder, steps, cgroup_conf, prelude=""):

@@ -1,4 +1,4 @@
-"""Lightning as its manual has it. With an argument, it trains until it is pre-empted."""
+"""Lightning as its manual has it. With an argument, it waits in its first step for a signal."""
 
 import json
 import os
@@ -18,7 +18,8 @@ class Model(lightning.LightningModule):
     def training_step(self, batch, _index):
         if sys.argv[1:]:
             Path(f"training{self.global_rank}").touch()
-            time.sleep(0.2)
+            # Lightning saves inside its signal handler, so no rank may be in a collective then.
+            time.sleep(600)
         return self.layer(batch).square().mean()
 
     def configure_optimizers(self):

@@ -143,6 +143,8 @@ def run(*command, status=0, timeout=60, **arguments):
 
 
 FAILURE = object()
+# Whether srun prints this depends on how soon the previous job gave up its nodes.
+SRUN_WAITED = re.compile(r"^srun: job \d+ (queued and waiting for|has been allocated) resources\n", re.M)
 
 # One write for each task, so that the lines of different tasks cannot mingle.
 DUMP = """#!/bin/bash
@@ -170,6 +172,7 @@ class Cluster:
         answer = self.process.stdout.readline()
         assert answer, "the cluster has gone"
         result = Result(*json.loads(answer))
+        result.err = SRUN_WAITED.sub("", result.err)
         report = f"{command}\n{result.out[-3000:]}\n{result.err[-3000:]}"
         assert result.status is not None, f"hung: {report}"
         assert status in (None, result.status) or (status is FAILURE and result.status), report

@@ -144,7 +144,9 @@ def run(*command, status=0, timeout=60, **arguments):
 
 FAILURE = object()
 # Whether srun prints this depends on how soon the previous job gave up its nodes.
-SRUN_WAITED = re.compile(r"^srun: job \d+ (queued and waiting for|has been allocated) resources\n", re.M)
+SRUN_WAITED = re.compile(
+    r"^srun: job \d+ (queued and waiting for|has been allocated) resources\n", re.M
+)
 
 # One write for each task, so that the lines of different tasks cannot mingle.
 DUMP = """#!/bin/bash

@@ -25,7 +25,7 @@ void cli_usage_error(const char *format, ...)
 
 int cli_report(void)
 {
-    fprintf(stderr, "distspawn: %s\n", error_text());
+    error_print(error_text());
     return EXIT_FAILURE;
 }
 

@@ -13,6 +13,7 @@ static const struct {
     int (*main)(int argc, char **argv);
 } commands[] = {
     {"run", "start workers on this machine, or on several", run_main},
+    {"status", "show where a job's ranks are, and which one holds it up", status_main},
     {"plan", "show where each task would be placed", plan_main},
     {"check", "try a job's ranks, binding, network and GPUs", check_main},
 };

@@ -3,6 +3,7 @@ noinst_LTLIBRARIES += lib/libcore.la
 lib_libcore_la_SOURCES = \
 	lib/base/buffer.c lib/base/buffer.h \
 	lib/base/clock.h \
+	lib/base/command.c lib/base/command.h \
 	lib/base/env.c lib/base/env.h \
 	lib/base/error.c lib/base/error.h \
 	lib/base/futex.h \
@@ -21,19 +22,36 @@ lib_libcore_la_SOURCES = \
 	lib/control/blame.c lib/control/blame.h \
 	lib/control/coordinator.c lib/control/coordinator.h \
 	lib/control/coordinator_server.c lib/control/coordinator_server.h \
+	lib/control/counter.c lib/control/counter.h \
 	lib/control/descendants.c lib/control/descendants.h \
+	lib/control/diagnosis.c lib/control/diagnosis.h \
+	lib/control/diagnosis_print.c \
+	lib/control/inspection.c lib/control/inspection.h \
+	lib/control/inspector.c lib/control/inspector.h \
 	lib/control/log_folder.c lib/control/log_folder.h \
 	lib/control/lost_peer.c lib/control/lost_peer.h \
+	lib/control/monitor.c lib/control/monitor.h \
 	lib/control/notice.c lib/control/notice.h \
 	lib/control/oom.c lib/control/oom.h \
 	lib/control/output.c lib/control/output.h \
 	lib/control/pipes.c lib/control/pipes.h \
+	lib/control/process.c lib/control/process.h \
+	lib/control/process_tree.c lib/control/process_tree.h \
+	lib/control/progress.c lib/control/progress.h \
 	lib/control/protocol.c lib/control/protocol.h \
+	lib/control/rank.h \
+	lib/control/ras.c lib/control/ras.h \
 	lib/control/signals.c lib/control/signals.h \
+	lib/control/snapshot.c lib/control/snapshot.h \
+	lib/control/stack.c lib/control/stack.h \
+	lib/control/stall.c lib/control/stall.h \
 	lib/control/supervisor.c lib/control/supervisor.h \
 	lib/control/supervisor_ending.c \
 	lib/control/supervisor_evidence.c \
+	lib/control/supervisor_notices.c \
+	lib/control/supervisor_probes.c \
 	lib/control/tail.c lib/control/tail.h \
+	lib/control/unwinder.c lib/control/unwinder.h \
 	lib/control/verdict.c lib/control/verdict.h \
 	lib/control/verdict_json.c
 

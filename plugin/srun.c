@@ -28,7 +28,7 @@ static void open_channel(void)
     char secret[SECRET_MAX];
 
     if (secret_create(secret) < 0) {
-        fprintf(stderr, "distspawn: %s\n", error_text());
+        error_print(error_text());
         exit(1);
     }
     setenv(SRUN_VAR_SECRET, secret, 1);
@@ -75,7 +75,7 @@ void srun_start(spank_t spank)
     if (!choice->options || choice->options->off || !step_identify(&choice->id, spank))
         return;
     if (*options_conflict(choice->options))
-        fprintf(stderr, "distspawn: %s\n", options_conflict(choice->options));
+        error_print(options_conflict(choice->options));
     if (master_choice_make(choice))
         setenv(SRUN_VAR_MASTER, choice->text, 1);
     if (*choice->log_folder)
@@ -99,7 +99,7 @@ static void conclude(int sruns_code, void *unused)
         verdict->signal = 0;
     if (*srun.choice.log_folder && log_folder_write_report(srun.choice.log_folder, verdict) < 0 &&
         !srun_server_has_warned())
-        fprintf(stderr, "distspawn: %s\n", error_text());
+        error_print(error_text());
     /* A refusal was shown when it came. */
     if (verdict_has_culprit(verdict) ? is_ours : verdict->cause != CAUSE_ERROR)
         verdict_print(verdict, true, "; ending the step");

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/macros.h"
 #include "base/text.h"
 #include "common/slurm_conf.h"
 #include "control/coordinator_server.h"
@@ -15,7 +16,10 @@
 #define RETRY_SECONDS 3
 /* For the events that arrived as the step ended. */
 #define DRAIN_SECONDS 1
-#define ANSWER_LIFE_SECONDS 30
+/* A short step never asks for its time limit. A long one asks again, as the limit may change. */
+#define FIRST_LIMIT_SECONDS 10
+#define NEAR_LIMIT_SECONDS 60
+#define FAR_LIMIT_SECONDS 900
 
 static struct {
     struct master_choice *choice;
@@ -30,7 +34,8 @@ static struct {
     int signal;
     double signal_time;
     bool is_cancelled;
-} srun = {.signal_time = NEVER};
+    double limit_request_time;
+} srun = {.signal_time = NEVER, .limit_request_time = NEVER};
 
 int srun_server_listen(const char *secret)
 {
@@ -48,15 +53,7 @@ int srun_server_listen(const char *secret)
 
 static int kill_after(void)
 {
-    const struct options *options = srun.choice->options;
-
-    return options->kill_after_chosen ? options->kill_after : slurm_conf_kill_wait();
-}
-
-/* Printed directly, because -Q would silence Slurm's log. */
-static void print(const char *text)
-{
-    fprintf(stderr, "distspawn: %s\n", text);
+    return options_kill_after(srun.choice->options, slurm_conf_kill_wait());
 }
 
 static void end_step(void)
@@ -84,26 +81,25 @@ static void signal_step(void)
     }
 }
 
-/* Every rank's supervisor leads to this question at about the same time. */
 static bool is_slurm_ending(void)
 {
-    static double next_request;
-    static bool is_ending;
-
-    if (!is_ending && clock_now() >= next_request) {
-        is_ending = slurmctld_is_ending_job(srun.choice->id);
-        next_request = clock_now() + ANSWER_LIFE_SECONDS;
-    }
-    return is_ending;
+    return slurmctld_is_ending_job(srun.choice->id);
 }
 
-/* srun's hooks cannot learn the size of a heterogeneous step, so the first node to speak gives it.
- */
+static void ask_for_limit(void)
+{
+    double left = slurmctld_seconds_left(srun.choice->id);
+
+    coordinator_expect_limit(srun.server.coordinator, clock_now() + left);
+    srun.limit_request_time =
+        clock_now() + MAX(NEAR_LIMIT_SECONDS, MIN(left / 2, FAR_LIMIT_SECONDS));
+}
+
+/* srun's hooks cannot learn a heterogeneous step's size, so the first node to speak gives it. */
 static struct coordinator *find_coordinator(int size)
 {
-    srun.server.on_warning = print;
+    srun.server.on_warning = error_print;
     srun.server.on_end_step = end_step;
-    srun.server.is_slurm_ending = is_slurm_ending;
     if (!srun.server.coordinator && size > 0)
         coordinator_server_open(&srun.server, &srun.loop,
                                 (struct coordinator_settings){
@@ -112,6 +108,9 @@ static struct coordinator *find_coordinator(int size)
                                     .keep_going = srun.choice->options->keep_going,
                                     .is_step = true,
                                     .signals_reach_all = true,
+                                    .hang_timeout = srun.choice->options->hang_timeout,
+                                    .hang_warn = srun.choice->options->hang_warn,
+                                    .is_slurm_ending = is_slurm_ending,
                                 });
     return srun.server.coordinator;
 }
@@ -150,7 +149,7 @@ static void answer_message(int fd, struct message *hello)
     if (message.kind == MESSAGE_ASK_MASTER)
         master_choice_answer(srun.choice, &message, &answer);
     if (message.kind >= MESSAGE_REFUSAL && !srun.shown[message.kind])
-        print(message.text);
+        error_print(message.text); /* -Q would silence Slurm's log */
     srun.shown[message.kind] = true;
     if (message.kind >= MESSAGE_EXIT && message.kind <= MESSAGE_REFUSAL)
         on_task_failure(&message);
@@ -161,6 +160,7 @@ static void answer_message(int fd, struct message *hello)
         find_coordinator(message.size)) {
         socket_keep_alive(fd, CHANNEL_KEEP_ALIVE_SECONDS);
         coordinator_server_add_node(&srun.server, fd, 0, 0, 0);
+        srun.limit_request_time = clock_now() + FIRST_LIMIT_SECONDS;
     } else {
         close(fd);
     }
@@ -189,7 +189,9 @@ static void *serve(void *unused)
     for (double next = NEVER; !srun.must_stop;) {
         if (clock_now() >= srun.signal_time)
             signal_step();
-        loop_run_once(&srun.loop, clock_earlier(next, srun.signal_time));
+        loop_run_once(&srun.loop, MIN(next, MIN(srun.signal_time, srun.limit_request_time)));
+        if (clock_now() >= srun.limit_request_time && !srun.must_stop)
+            ask_for_limit();
         if (srun.server.coordinator)
             next = coordinator_tick(srun.server.coordinator, clock_now());
     }

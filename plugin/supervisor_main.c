@@ -21,11 +21,6 @@ static struct supervisor_setup setup;
 static struct supervisor supervisor;
 static struct loop loop;
 
-static void print_warning(const char *text)
-{
-    dprintf(STDERR_FILENO, "distspawn: %s\n", text);
-}
-
 static bool is_due_to_signal(const struct worker *worker)
 {
     return supervisor.signal && clock_now() < supervisor.signal_time + SIGNAL_EXPLAINS_SECONDS &&
@@ -45,8 +40,7 @@ static double leave_time(const struct worker *worker, double reported)
         return worker->is_held
                    ? NEVER
                    : reported + (worker->status ? FAILURE_ANSWER_SECONDS : SUCCESS_ANSWER_SECONDS);
-    /* Without a coordinator the first task to fail is named, so a victim lets the culprit go first.
-     */
+    /* Without a coordinator the first task to fail is named, so a victim must wait. */
     if (worker->status && worker->peer_loss && !setup.keep_going && !is_due_to_signal(worker))
         return reported + VICTIM_WAIT_SECONDS;
     return 0;
@@ -141,12 +135,12 @@ int main(int argc, char **argv)
         relay_start(&setup, setup_fd);
     if (rc < 0 || loop_open(&loop) < 0 ||
         supervisor_open(&supervisor, &loop, &setup.settings, &signals) < 0) {
-        print_warning(error_text());
+        error_print(error_text());
         return 1;
     }
     close(setup_fd);
     close(STDIN_FILENO);
-    supervisor.warn = print_warning;
+    supervisor.warn = error_print;
     supervisor_add_worker(&supervisor, 0, setup.worker, setup.readers, setup.is_shown, NULL);
 
     const struct worker *worker = &supervisor.workers[0];

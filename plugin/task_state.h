@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "control/notice.h"
 #include "slurmstepd.h"
 
 struct task {
@@ -16,7 +17,7 @@ struct task {
     int rank, size, local_id, node_rank, node_count;
     /* For the supervisor to listen on, or -1. */
     int relay_socket, notice_socket;
-    char notice_name[LOCAL_NAME_MAX];
+    struct supervisor_socket notices;
 };
 
 /*

@@ -11,8 +11,7 @@
 #include "common/slurm_conf.h"
 #include "common/supervisor_setup.h"
 
-/* Slurm kills the step within moments of the death of a PMIx client, and the report must be first.
- */
+/* Slurm kills the step just after the death of a PMIx client, and the report must be first. */
 #define PMIX_REPORT_DELAY_MS 3
 
 static void warn_unsupervised(const struct task *task, const char *why)
@@ -28,16 +27,18 @@ void task_supervisor_prepare_node(struct task *task)
     struct step *step = task->step;
 
     if (step->supervisor >= 0)
-        task->relay_socket = socket_listen_local(step->shared_plan.header->relay_name);
+        task->relay_socket =
+            socket_listen_local(step->shared_plan.header->relay_name, LOCAL_NAME_MAX);
     else if (!step->options.no_supervise)
         warn_unsupervised(task, step->supervisor_error);
 }
 
 const char *task_supervisor_listen(struct task *task)
 {
+    text_copy(task->notices.step, sizeof task->notices.step, task->name);
     if (task->step->supervisor >= 0)
-        task->notice_socket = socket_listen_local(task->notice_name);
-    return task->notice_socket >= 0 ? task->notice_name : NULL;
+        task->notice_socket = notice_listen(&task->notices);
+    return task->notice_socket >= 0 ? task->notices.name : NULL;
 }
 
 static void fill_in_setup(struct supervisor_setup *setup, const struct task *task)
@@ -45,7 +46,7 @@ static void fill_in_setup(struct supervisor_setup *setup, const struct task *tas
     const struct step *step = task->step;
     const struct options *options = &step->options;
     const struct shared_header *header = step->shared_plan.header;
-    int kill_after = options->kill_after_chosen ? options->kill_after : slurm_conf_kill_wait();
+    int kill_after = options_kill_after(options, slurm_conf_kill_wait());
 
     *setup = (struct supervisor_setup){
         .settings = {.first_rank = task->rank,
@@ -104,6 +105,7 @@ static void become_worker(struct task *task, pid_t supervisor, int setup_fds[2])
     char pid[16];
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    supervisor_allow_probes(supervisor);
     fd_close(&setup_fds[0]);
     while (read(setup_fds[1], pid, 1) < 0 && errno == EINTR)
         continue;

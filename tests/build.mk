@@ -45,9 +45,12 @@ tests_programs_properties_LDFLAGS = $(uninstalled)
 tests_programs_scenario_LDADD = lib/libdistspawn.la lib/liblaunch.la
 tests_programs_scenario_LDFLAGS = $(uninstalled)
 
-check_PROGRAMS += tests/programs/counter tests/programs/faulty tests/programs/spawner
+check_PROGRAMS += tests/programs/counter tests/programs/faulty tests/programs/hanging \
+	tests/programs/spawner
 tests_programs_faulty_LDADD = lib/libdistspawn.la
 tests_programs_faulty_LDFLAGS = $(uninstalled)
+tests_programs_hanging_LDADD = lib/libdistspawn.la
+tests_programs_hanging_LDFLAGS = $(uninstalled)
 tests_programs_spawner_LDADD = lib/libdistspawn.la
 tests_programs_spawner_LDFLAGS = $(uninstalled)
 
@@ -62,9 +65,11 @@ tests_programs_nccl_id_LDADD = lib/libdistspawn-nccl.la lib/libdistspawn.la
 tests_programs_nccl_id_LDFLAGS = $(uninstalled)
 
 gpu_test_libraries = lib/libdistspawn-nccl.la lib/libdistspawn.la $(NCCL_LIBS) -lm
-check_PROGRAMS += tests/gpu/assertions tests/gpu/benchmark tests/gpu/communicator
+check_PROGRAMS += tests/gpu/assertions tests/gpu/behind tests/gpu/benchmark tests/gpu/communicator
 tests_gpu_assertions_LDADD = $(gpu_test_libraries)
 tests_gpu_assertions_LDFLAGS = $(uninstalled)
+tests_gpu_behind_LDADD = $(gpu_test_libraries)
+tests_gpu_behind_LDFLAGS = $(uninstalled)
 tests_gpu_benchmark_LDADD = $(gpu_test_libraries)
 tests_gpu_benchmark_LDFLAGS = $(uninstalled)
 tests_gpu_communicator_LDADD = $(gpu_test_libraries)

@@ -26,6 +26,8 @@ DISTSPAWN = BUILD / "tests/programs/distspawn"
 SCENARIO = BUILD / "tests/programs/scenario"
 FAULTY = BUILD / "tests/programs/faulty"
 FAULTY_TORCH = f"{PYTHON} {SOURCE}/tests/programs/faulty.py"
+HANGING = BUILD / "tests/programs/hanging"
+HANGING_TORCH = f"{PYTHON} {SOURCE}/tests/programs/hanging.py"
 COUNTER = BUILD / "tests/programs/counter"
 SUPERVISOR = BUILD / "plugin/distspawn-supervisor"
 PROPERTIES = BUILD / "tests/programs/properties"
@@ -35,6 +37,7 @@ CUDA_STAND_IN_LIBRARY = BUILD / "tests/gpu/.libs/libnvidia-ml.so.1"
 GPU_DOUBLE = f"env LD_PRELOAD={GPU_DOUBLE_LIBRARY}"
 DS = "srun --distspawn"
 RUN = f"{DISTSPAWN} run"
+STATUS = f"{DISTSPAWN} status"
 # The three ways to start four ranks.
 LAUNCHES = {
     "plugin": f"{DS}=WORDS -N2 -n4",
@@ -87,6 +90,14 @@ def launch_of(name, words="gpu"):
 def until_up(count=4):
     """A command that waits until so many ranks have made their file up$RANK."""
     return f"until [[ $(ls up* 2>/dev/null | wc -l) == {count} ]]; do sleep 0.02; done"
+
+
+def while_running(launch, command, count=4):
+    """Runs a command once the ranks of $job are up, and then ends them."""
+    return f"""rm -f up*; {launch} >job.log 2>&1 & job=$!
+        {until_up(count)}; ({command}); code=$?
+        scancel --me; kill $job; wait $job
+        while [[ $(squeue -h) ]]; do sleep 0.1; done; exit $code"""
 
 
 def with_program(launch, program):

@@ -33,8 +33,12 @@ static inline int begin(distspawn_t *ds, struct call *call, enum distspawn_scope
 
 static inline int end(distspawn_t *ds, int rc)
 {
+    counter_mark(&ds->counter, false);
     return rc < 0 ? job_fail(ds, rc) : 0;
 }
+
+/* Makes a call that may wait for other ranks. */
+#define RUN(ds, call) (counter_mark(&(ds)->counter, true), end(ds, call))
 
 static inline int scope_size(const distspawn_t *ds, const struct call *call)
 {
@@ -66,7 +70,7 @@ int distspawn_barrier(distspawn_t *ds, enum distspawn_scope scope)
 
     if (rc < 0 || scope_size(ds, &call) == 1)
         return rc;
-    return end(ds, comm_barrier(&ds->comm, &call));
+    return RUN(ds, comm_barrier(&ds->comm, &call));
 }
 
 int distspawn_broadcast(distspawn_t *ds, enum distspawn_scope scope, void *buffer, size_t bytes,
@@ -80,7 +84,7 @@ int distspawn_broadcast(distspawn_t *ds, enum distspawn_scope scope, void *buffe
     if (root < 0 || root >= scope_size(ds, &call))
         return refuse(ds, EINVAL, "root %d is not among the scope's %d ranks", root,
                       scope_size(ds, &call));
-    return scope_size(ds, &call) == 1 ? 0 : end(ds, comm_broadcast(&ds->comm, &call, buffer));
+    return scope_size(ds, &call) == 1 ? 0 : RUN(ds, comm_broadcast(&ds->comm, &call, buffer));
 }
 
 int distspawn_private_share(distspawn_t *ds, enum distspawn_scope scope, void *buffer, size_t bytes)
@@ -91,10 +95,11 @@ int distspawn_private_share(distspawn_t *ds, enum distspawn_scope scope, void *b
     if (rc < 0 || (rc = check_array(ds, buffer, bytes, 1)) < 0 || scope_size(ds, &call) == 1)
         return rc;
     if (scope != DISTSPAWN_WORLD || ds->rank_info.settings.rendezvous != RENDEZVOUS_PMIX)
-        return end(ds, comm_broadcast(&ds->comm, &call, buffer));
+        return RUN(ds, comm_broadcast(&ds->comm, &call, buffer));
     /*
      * A PMIx fence would only wait for a dead or late rank, so a barrier finds such a rank first.
      */
+    counter_mark(&ds->counter, true);
     rc = comm_barrier(&ds->comm, &call);
     return end(ds, rc < 0 ? rc : pmix_broadcast(&ds->rank_info, buffer, bytes));
 }
@@ -114,7 +119,7 @@ int distspawn_allgather(distspawn_t *ds, enum distspawn_scope scope, const void 
         offset != bytes * distspawn_rank(ds, scope))
         return refuse(ds, EINVAL, "%s", "mine overlaps all, and is not this rank's slot in it");
     if (scope_size(ds, &call) > 1)
-        return end(ds, comm_allgather(&ds->comm, &call, mine, all, ds->rank_info.size));
+        return RUN(ds, comm_allgather(&ds->comm, &call, mine, all, ds->rank_info.size));
     if (bytes > 0)
         memmove(all, mine, bytes);
     return 0;
@@ -148,14 +153,14 @@ int distspawn_private_agree(distspawn_t *ds, enum distspawn_scope scope, size_t 
     struct call call = {.kind = CALL_STAGED, .count = count, .type = type, .op = op};
     int rc = begin(ds, &call, scope);
 
-    return rc < 0 || scope_size(ds, &call) == 1 ? rc : end(ds, comm_barrier(&ds->comm, &call));
+    return rc < 0 || scope_size(ds, &call) == 1 ? rc : RUN(ds, comm_barrier(&ds->comm, &call));
 }
 
 static inline int reduce(distspawn_t *ds, struct call *call, const void *const in[],
                          void *const out[])
 {
     if (scope_size(ds, call) > 1)
-        return end(ds, comm_allreduce(&ds->comm, call, in, out));
+        return RUN(ds, comm_allreduce(&ds->comm, call, in, out));
     task_allreduce(call, in, out);
     return 0;
 }

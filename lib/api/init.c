@@ -128,9 +128,12 @@ static int join_other_ranks(distspawn_t *ds)
     struct start start = {.ds = ds};
     int rc = 0, notice = -1;
 
+    counter_open(&ds->counter, rank_info->size > 1);
+    counter_mark(&ds->counter, true);
     /* The supervisor can then tell that we wait for a rank which has exited. */
     if (rank_info->from_our_launcher && rank_info->size > 1)
-        notice = notice_send((struct notice){NOTICE_RENDEZVOUS, rank_info->rank, rank_info->size});
+        notice = notice_send(
+            (struct notice){NOTICE_RENDEZVOUS, rank_info->rank, .value = rank_info->size});
     if (rank_info->settings.rendezvous == RENDEZVOUS_PMIX)
         rc = pmix_exchange(&ds->comm.peer_table, rank_info, make_peer_info, &start);
     else if (rank_info->size > 1)
@@ -139,6 +142,7 @@ static int join_other_ranks(distspawn_t *ds)
     if (rc == 0 && rank_info->size > 1)
         rc = create_communicator(&ds->comm, start.segment_socket, rank_info);
     listener_destroy(start.segment_socket);
+    counter_mark(&ds->counter, false);
     return rc < 0 ? job_fail(ds, rc) : 0;
 }
 
@@ -175,6 +179,11 @@ static int find_gpus(distspawn_t *ds)
     return 0;
 }
 
+void distspawn_private_mark_wait(distspawn_t *ds, bool is_waiting)
+{
+    counter_mark(&ds->counter, is_waiting);
+}
+
 void distspawn_private_retain(distspawn_t *ds)
 {
     ds->references++;
@@ -184,6 +193,7 @@ void distspawn_private_release(distspawn_t *ds)
 {
     if (--ds->references > 0)
         return;
+    counter_free(&ds->counter);
     pthread_mutex_destroy(&ds->lock);
     free(ds);
 }
@@ -195,6 +205,7 @@ static void leave(distspawn_t *ds)
     ds->comm.internode.transport = NULL;
     node_leave(&ds->comm.node);
     pthread_mutex_unlock(&ds->lock);
+    counter_close(&ds->counter);
     peer_table_clear(&ds->comm.peer_table);
     free(ds->comm.internode.scratch);
     free(ds->comm.sources);
@@ -217,6 +228,7 @@ int distspawn_init(distspawn_t **out, const char *options)
     pthread_mutex_init(&ds->lock, NULL);
     ds->comm.node = (struct node){.memory = -1, .size = 1};
     ds->comm.node_count = 1;
+    counter_open(&ds->counter, false);
 
     int rc = settings_parse(&settings, options);
     if (rc == 0)

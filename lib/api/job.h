@@ -6,11 +6,13 @@
 
 #include "boot/rank_info.h"
 #include "coll/communicator.h"
+#include "control/counter.h"
 #include "topo/driver.h"
 
 struct distspawn {
     struct communicator comm; /* unused in a job of one rank */
     uint32_t calls[DISTSPAWN_WORLD + 1];
+    struct counter counter;
     int failure; /* of a collective; every later one repeats it */
     char failure_text[ERROR_MAX];
     pid_t owner;

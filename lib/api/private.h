@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <stdbool.h>
 
 #include "distspawn.h"
 
@@ -26,6 +27,9 @@ int distspawn_private_check(distspawn_t *ds);
 
 /* For waits outside the library: fails once any rank has failed or died. Never blocks for long. */
 int distspawn_private_watch(distspawn_t *ds);
+
+/* Shows such a wait to the supervisor, as a collective's would be. */
+void distspawn_private_mark_wait(distspawn_t *ds, bool is_waiting);
 
 /* Fails the handle, and the other ranks, with this thread's last error. */
 int distspawn_private_fail(distspawn_t *ds, int rc);

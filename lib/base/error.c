@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 static _Thread_local char message[ERROR_MAX];
 
@@ -41,4 +43,13 @@ int error_errno(const char *format, ...)
 const char *error_text(void)
 {
     return message;
+}
+
+void error_print(const char *text)
+{
+    char prefix[] = "distspawn: ", newline = '\n';
+    struct iovec parts[] = {{prefix, strlen(prefix)}, {(char *)text, strlen(text)}, {&newline, 1}};
+
+    while (writev(STDERR_FILENO, parts, 3) < 0 && errno == EINTR)
+        continue;
 }

@@ -16,3 +16,6 @@ int error_errno(const char *format, ...) __attribute__((format(printf, 1, 2)));
 #define error_no_memory() error_set(ENOMEM, "out of memory")
 
 const char *error_text(void);
+
+/* For the command and the plugin: prints "distspawn: TEXT" on standard error, in one write. */
+void error_print(const char *text);

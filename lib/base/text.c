@@ -44,6 +44,15 @@ bool text_starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+unsigned text_hash(const char *text)
+{
+    unsigned hash = 2166136261U;
+
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * 16777619U;
+    return hash;
+}
+
 char *text_trim(char *text)
 {
     while (isspace((unsigned char)*text))

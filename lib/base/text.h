@@ -16,6 +16,9 @@ bool text_append(char *buffer, size_t size, const char *format, ...)
 
 bool text_starts_with(const char *text, const char *prefix);
 
+/* FNV-1a. It is the same on every machine, and keeps no secret. */
+unsigned text_hash(const char *text);
+
 /* Cuts white space from both ends, in place. */
 char *text_trim(char *text);
 

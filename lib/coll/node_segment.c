@@ -28,7 +28,8 @@ int node_listen(struct listener **segment_socket, struct peer_header *head)
 {
     char key[SECRET_MAX];
     struct handshake handshake;
-    int rc = secret_create(key), fd = rc < 0 ? rc : socket_listen_local(head->segment_socket);
+    int rc = secret_create(key),
+        fd = rc < 0 ? rc : socket_listen_local(head->segment_socket, LOCAL_NAME_MAX);
 
     if (fd < 0)
         return fd;

@@ -62,6 +62,8 @@ void blame_add_exit(struct blame *blame, const struct event *event, bool is_sign
 {
     const struct rank_exit *exit = &event->exit;
 
+    if (blame->suspects[SUSPECT_HUNG].count && blame->suspects[SUSPECT_HUNG].rank == event->rank)
+        blame->suspects[SUSPECT_HUNG].exit = *exit;
     blame->victims += exit->peer_loss != PEER_LOSS_NONE && (exit->status || exit->was_ended);
     if (exit->was_ended || exit->status == 0) {
         if (exit->peer_loss != PEER_LOSS_NONE)
@@ -117,7 +119,9 @@ static void name(const struct blame *blame, enum suspect_class class, enum cause
 static void choose_among_victims(const struct blame *blame, struct verdict *verdict)
 {
     double first_victim = blame_first_victim_time(blame), left = blame_time(blame, SUSPECT_LEFT);
-    bool has_left = !isinf(left);
+    bool has_left = !isinf(left),
+         has_just_left = has_left && left >= first_victim - VICTIM_WAIT_SECONDS;
+    const struct suspect *hung = &blame->suspects[SUSPECT_HUNG];
 
     if (blame->suspects[SUSPECT_POSSIBLE_VICTIM].count &&
         (left > first_victim || left < first_victim - VICTIM_WAIT_SECONDS)) {
@@ -125,8 +129,10 @@ static void choose_among_victims(const struct blame *blame, struct verdict *verd
         return;
     }
     /* Of several ranks that we had to end, any might only have been waiting. */
-    if (blame->suspects[SUSPECT_ENDED].count == 1 &&
-        (!has_left || left < first_victim - VICTIM_WAIT_SECONDS))
+    if (hung->count && hung->exit.was_ended && hung->exit.peer_loss == PEER_LOSS_NONE &&
+        !has_just_left)
+        name(blame, SUSPECT_HUNG, CAUSE_HUNG, verdict);
+    else if (blame->suspects[SUSPECT_ENDED].count == 1 && !has_just_left)
         name(blame, SUSPECT_ENDED, CAUSE_HUNG, verdict);
     else if (has_left)
         name(blame, SUSPECT_LEFT, CAUSE_LEFT, verdict);
@@ -148,12 +154,25 @@ static void choose_after_signal(const struct blame *blame, int size, struct verd
         verdict->cause = CAUSE_UNHANDLED_SIGNAL;
 }
 
+/* How the ranks then died is only our own doing. */
+static void name_stalled(const struct blame *blame, struct verdict *verdict)
+{
+    if (blame->suspects[SUSPECT_HUNG].count)
+        name(blame, SUSPECT_HUNG, CAUSE_STALLED, verdict);
+    verdict->cause = CAUSE_STALLED;
+    verdict->exit_code = EXIT_HUNG;
+    verdict->victims = verdict->other_failures = 0;
+    verdict->exit.is_oom = verdict->exit.is_explained = false;
+}
+
 void blame_choose(const struct blame *blame, int signal, int size, struct verdict *verdict)
 {
     const struct suspect *suspects = blame->suspects;
 
     *verdict = (struct verdict){.rank = -1, .signal = signal};
-    if (blame_time(blame, SUSPECT_LOST) < blame_time(blame, SUSPECT_FAILED))
+    if (blame->has_stalled)
+        name_stalled(blame, verdict);
+    else if (blame_time(blame, SUSPECT_LOST) < blame_time(blame, SUSPECT_FAILED))
         name(blame, SUSPECT_LOST, CAUSE_LOST, verdict);
     else if (suspects[SUSPECT_FAILED].count)
         name(blame, SUSPECT_FAILED, CAUSE_FAILED, verdict);

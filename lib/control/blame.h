@@ -15,6 +15,7 @@ enum suspect_class {
     SUSPECT_LEFT,      /* it exited with 0 */
     SUSPECT_ABSENT,    /* of those, the one that called distspawn_init least often */
     SUSPECT_ENDED,     /* we had to end it */
+    SUSPECT_HUNG,      /* an inspection singled it out; its exit is filled in when that comes */
     SUSPECT_SIGNALLED, /* a signal from outside explains its failure */
     SUSPECT_CLASSES
 };
@@ -33,6 +34,7 @@ struct blame {
     int victims;            /* all ranks that show a lost peer, whatever their class */
     int killed;             /* ranks of SUSPECT_FAILED that died of KILL */
     int died_of_signal;     /* ranks of SUSPECT_SIGNALLED that had no handler */
+    bool has_stalled;       /* hang-timeout= has passed */
     bool is_absent_awaited; /* SUSPECT_ABSENT is known to keep others waiting */
 };
 

@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/text.h"
 #include "control/blame.h"
+#include "control/monitor.h"
 
 /* After a plain failure, the other ranks have this long to print their own errors. */
 #define SETTLE_SECONDS 1
@@ -19,22 +20,17 @@
 #define SIGNAL_SPREAD_SECONDS 1
 /* Past the KILL, before a supervisor counts as no longer answering. */
 #define ANSWER_SECONDS 15
+/* After a signal has ended some ranks, the rest may be idle for so long. */
+#define IDLE_SECONDS 300
 
 enum phase { RUNNING, STOPPING, FINISHED };
-
-struct rank {
-    char *node;       /* set once it has joined */
-    bool is_attached; /* its supervisor can be reached, and has not been released */
-    bool has_exited, is_signalled, is_stalled;
-    int rendezvous; /* as in EVENT_WAITING */
-};
 
 struct coordinator {
     struct coordinator_settings settings;
     enum phase phase;
     struct rank *ranks;
     int attached, exited;
-    int running, stalled; /* attached ranks that have not exited, and those of them that idle */
+    int running; /* attached ranks that have not exited */
     double signal_times[NSIG];
     int signal; /* from outside, once it has ended a rank */
     /* When supervisors last began to vanish. */
@@ -43,6 +39,8 @@ struct coordinator {
     double stop_time, release_time, absent_time, spread_time, give_up_time;
     bool was_stopped, was_aborted, was_stalled;
     int carrier;
+    struct monitor *monitor;
+    struct finding finding; /* the monitor's, as it was when the job began to end */
     struct blame blame;
     struct verdict verdict;
 };
@@ -56,6 +54,18 @@ struct coordinator *coordinator_create(const struct coordinator_settings *settin
         return NULL;
     }
     c->settings = *settings;
+
+    struct monitor_settings watching = {settings->size, settings->hang_timeout, settings->hang_warn,
+                                        c->ranks,       settings->issue,        settings->context};
+    if (settings->keep_going && settings->hang_timeout) {
+        watching.hang_warn =
+            MIN(settings->hang_timeout, settings->hang_warn ? settings->hang_warn : INT_MAX);
+        watching.hang_timeout = c->settings.hang_timeout = 0;
+    }
+    if (!(c->monitor = monitor_create(&watching))) {
+        coordinator_destroy(c);
+        return NULL;
+    }
     c->stop_time = c->release_time = c->absent_time = c->spread_time = c->give_up_time = INFINITY;
     c->vanish_time = -INFINITY;
     for (int signal = 0; signal < NSIG; signal++)
@@ -69,6 +79,7 @@ void coordinator_destroy(struct coordinator *c)
         return;
     for (int rank = 0; rank < c->settings.size; rank++)
         free(c->ranks[rank].node);
+    monitor_destroy(c->monitor);
     free(c->ranks);
     free(c);
 }
@@ -80,12 +91,8 @@ const struct verdict *coordinator_verdict(const struct coordinator *c)
 
 static void issue(struct coordinator *c, enum order_type type, int rank)
 {
-    c->settings.issue(c->settings.context, &(struct order){type, rank, c->carrier, &c->verdict});
-}
-
-static bool is_running(const struct rank *rank)
-{
-    return rank->is_attached && !rank->has_exited;
+    c->settings.issue(c->settings.context,
+                      &(struct order){type, rank, c->carrier, .verdict = &c->verdict});
 }
 
 /* Adds a rank to the counters, or with a sign of -1 takes it out, so that its state can change. */
@@ -93,8 +100,7 @@ static void count(struct coordinator *c, const struct rank *rank, int sign)
 {
     c->attached += sign * rank->is_attached;
     c->exited += sign * rank->has_exited;
-    c->running += sign * is_running(rank);
-    c->stalled += sign * (is_running(rank) && rank->is_stalled);
+    c->running += sign * rank_is_running(rank);
 }
 
 /* The culprit's own task, unless it has gone or has nothing to show. */
@@ -104,12 +110,26 @@ static int choose_carrier(const struct coordinator *c)
 
     if (culprit >= 0 && c->ranks[culprit].is_attached && c->ranks[culprit].has_exited)
         return culprit;
-    if (culprit >= 0 && c->verdict.exit.status != 0 && c->verdict.cause != CAUSE_HUNG)
+    if (culprit >= 0 && c->verdict.exit.status != 0 && c->verdict.cause != CAUSE_HUNG &&
+        c->verdict.cause != CAUSE_STALLED)
         return -1; /* Slurm has its status already */
     for (int rank = 0; rank < c->settings.size; rank++)
         if (c->ranks[rank].is_attached && c->ranks[rank].has_exited)
             return rank;
     return -1;
+}
+
+static void add_picture(struct verdict *verdict, const struct finding *finding)
+{
+    bool is_unexplained =
+        verdict->cause == CAUSE_HUNG ||
+        (verdict->cause == CAUSE_FAILED && verdict->exit.peer_loss == PEER_LOSS_CERTAIN);
+
+    if (verdict->cause == CAUSE_STALLED || (verdict->signal && !verdict_has_culprit(verdict) &&
+                                            finding->hung_seconds >= LIMIT_HANG_SECONDS))
+        verdict->hung_seconds = finding->hung_seconds;
+    if (verdict->hung_seconds || (is_unexplained && finding->is_after_victims))
+        text_copy(verdict->picture, sizeof verdict->picture, finding->picture);
 }
 
 static void finish(struct coordinator *c)
@@ -120,13 +140,31 @@ static void finish(struct coordinator *c)
         blame_choose(&c->blame, c->signal, c->settings.size, &c->verdict);
     if (c->was_stalled && c->verdict.cause <= CAUSE_SIGNAL)
         c->verdict.cause = CAUSE_STALLED_AFTER_SIGNAL;
+    add_picture(&c->verdict, &c->finding);
     c->phase = FINISHED;
     c->carrier = choose_carrier(c);
     issue(c, ORDER_FINISH, ALL_RANKS);
 }
 
+static void keep_finding(struct coordinator *c, double now)
+{
+    const struct finding *finding = monitor_finding(c->monitor);
+
+    if (c->signal)
+        return;
+    c->finding = *finding;
+    if (c->blame.has_stalled ? finding->suspects > 0
+                             : finding->is_after_victims && finding->suspects == 1) {
+        struct event event = {.rank = finding->rank};
+
+        text_copy(event.node, sizeof event.node, rank_node(&c->ranks[event.rank]));
+        blame_add(&c->blame, SUSPECT_HUNG, &event, now);
+    }
+}
+
 static void stop(struct coordinator *c, double now)
 {
+    keep_finding(c, now);
     c->phase = STOPPING;
     c->was_stopped = true;
     c->give_up_time = now + c->settings.kill_after + ANSWER_SECONDS;
@@ -143,6 +181,7 @@ static void finish_killed_step(struct coordinator *c, double kill_time)
 {
     struct blame *blame = &c->blame;
 
+    keep_finding(c, kill_time);
     blame->suspects[SUSPECT_LOST].count = 0;
     if (blame_time(blame, SUSPECT_FAILED) > kill_time || blame->killed > 1) {
         blame->suspects[SUSPECT_FAILED].count = 0;
@@ -167,11 +206,10 @@ static void let_others_finish(struct coordinator *c, int signal, double now)
 {
     if (c->signal || c->phase != RUNNING)
         return;
+    keep_finding(c, now);
     c->signal = signal;
-    if (c->settings.keep_going)
-        return;
-    issue(c, ORDER_SAMPLE, ALL_RANKS);
-    if (!c->settings.signals_reach_all)
+    monitor_after_signal(c->monitor);
+    if (!c->settings.keep_going && !c->settings.signals_reach_all)
         c->spread_time = now + SIGNAL_SPREAD_SECONDS;
 }
 
@@ -182,8 +220,6 @@ static void on_joined(struct coordinator *c, struct rank *rank, const struct eve
     rank->is_attached = true;
     if (c->was_stopped)
         issue(c, ORDER_STOP, event->rank);
-    else if (c->signal && !c->settings.keep_going)
-        issue(c, ORDER_SAMPLE, event->rank);
 }
 
 static void record_exit(struct coordinator *c, const struct rank *rank, const struct event *event,
@@ -213,6 +249,7 @@ static void on_exited(struct coordinator *c, struct rank *rank, const struct eve
     if (!rank->has_exited && c->phase != FINISHED)
         record_exit(c, rank, event, now);
     rank->has_exited = true;
+    rank->exit_code = exit_code_of_status(event->exit.status);
     if (!rank->is_attached)
         return;
     if (c->phase == FINISHED) {
@@ -262,6 +299,7 @@ static void on_lost(struct coordinator *c, struct rank *rank, const struct event
         return;
     note_vanishing(c, now); /* it may have died before it could join */
     rank->has_exited = true;
+    rank->exit_code = exit_code_of_status(event->exit.status);
     if (signal) {
         blame_add(&c->blame, SUSPECT_SIGNALLED, event, now);
         let_others_finish(c, signal, now);
@@ -295,9 +333,6 @@ void coordinator_handle(struct coordinator *c, const struct event *event, double
         if (event->value > 0 && c->blame.suspects[SUSPECT_ABSENT].count)
             c->absent_time = MIN(c->absent_time, now + ABSENT_SECONDS);
         break;
-    case EVENT_STALLED:
-        rank->is_stalled = event->value;
-        break;
     case EVENT_DETACHED:
         on_detached(c, rank, now);
         break;
@@ -308,6 +343,7 @@ void coordinator_handle(struct coordinator *c, const struct event *event, double
         break;
     }
     count(c, rank, 1);
+    monitor_handle(c->monitor, event, now);
 }
 
 static void check_absent(struct coordinator *c, double now)
@@ -318,7 +354,7 @@ static void check_absent(struct coordinator *c, double now)
     if (c->signal || c->settings.keep_going || !absent->count)
         return;
     for (int rank = 0; rank < c->settings.size; rank++) {
-        if (is_running(&c->ranks[rank]) &&
+        if (rank_is_running(&c->ranks[rank]) &&
             c->ranks[rank].rendezvous > absent->exit.rendezvous_count) {
             c->blame.is_absent_awaited = true;
             c->stop_time = now;
@@ -331,7 +367,7 @@ static void stop_unsignalled(struct coordinator *c)
 {
     c->spread_time = INFINITY;
     for (int rank = 0; rank < c->settings.size; rank++)
-        if (is_running(&c->ranks[rank]) && !c->ranks[rank].is_signalled)
+        if (rank_is_running(&c->ranks[rank]) && !c->ranks[rank].is_signalled)
             issue(c, ORDER_STOP, rank);
 }
 
@@ -362,8 +398,32 @@ static void release_held(struct coordinator *c)
     }
 }
 
+/* A node that has been silent all this while is not waited for. */
+static void stop_hung(struct coordinator *c, double now)
+{
+    c->blame.has_stalled = true;
+    stop(c, now);
+    for (int id = 0; id < c->settings.size; id++) {
+        count(c, &c->ranks[id], -1);
+        c->ranks[id].is_attached &= c->ranks[id].has_exited || !monitor_is_silent(c->monitor, id);
+        count(c, &c->ranks[id], 1);
+    }
+}
+
+static void stop_idle(struct coordinator *c, double now)
+{
+    if (c->settings.is_slurm_ending && c->settings.is_slurm_ending()) {
+        monitor_forget_idleness(c->monitor);
+    } else {
+        c->was_stalled = true;
+        stop(c, now);
+    }
+}
+
 static double tick_running(struct coordinator *c, double now)
 {
+    double next = monitor_tick(c->monitor, now);
+
     if (now >= c->absent_time)
         check_absent(c, now);
     if (now >= c->spread_time)
@@ -386,18 +446,21 @@ static double tick_running(struct coordinator *c, double now)
         stop(c, now);
     } else if (isinf(time) && (c->exited == c->settings.size || (c->signal && c->running == 0))) {
         finish(c);
-    } else if (c->signal && c->running > 0 && c->stalled == c->running) {
-        c->was_stalled = true;
-        stop(c, now);
+    } else if (c->signal && !c->settings.keep_going &&
+               monitor_idle_seconds(c->monitor) >= IDLE_SECONDS) {
+        stop_idle(c, now);
+    } else if (isinf(time) && !c->signal && c->settings.hang_timeout &&
+               monitor_finding(c->monitor)->hung_seconds >= c->settings.hang_timeout) {
+        stop_hung(c, now);
     }
-    return MIN(MIN(time, c->release_time), MIN(c->absent_time, c->spread_time));
+    return MIN(MIN(MIN(time, next), c->release_time), MIN(c->absent_time, c->spread_time));
 }
 
 static void give_up(struct coordinator *c, double now)
 {
     struct event silent = {.exit = {.note = "its node has stopped answering"}};
 
-    while (!is_running(&c->ranks[silent.rank]))
+    while (!rank_is_running(&c->ranks[silent.rank]))
         silent.rank++;
     text_copy(silent.node, sizeof silent.node, c->ranks[silent.rank].node);
     if (!c->signal && !c->blame.is_absent_awaited)
@@ -417,6 +480,11 @@ double coordinator_tick(struct coordinator *c, double now)
         finish(c);
     }
     return c->phase == RUNNING ? next : c->phase == STOPPING ? c->give_up_time : INFINITY;
+}
+
+void coordinator_expect_limit(struct coordinator *c, double time)
+{
+    monitor_expect_limit(c->monitor, time);
 }
 
 void coordinator_abort(struct coordinator *c, double now)

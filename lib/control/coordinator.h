@@ -6,6 +6,7 @@
  *      +-------------------- every rank has exited --------------------------------^
  *
  * After a signal from outside has ended some ranks, it stays RUNNING while the rest make progress.
+ * Its monitor (monitor.h) measures that, and finds hangs.
  * Events may be late, repeated or missing. Times are seconds on any one clock.
  */
 #pragma once
@@ -18,6 +19,9 @@ struct coordinator_settings {
     bool keep_going;
     bool is_step;           /* each rank is a task of Slurm's, with a supervisor of its own */
     bool signals_reach_all; /* Slurm sends a signal to every node; a user may signal only one */
+    int hang_timeout, hang_warn; /* seconds; 0 for never */
+    /* May be NULL. While it is true, ranks that idle after a signal are left to Slurm. */
+    bool (*is_slurm_ending)(void);
     void (*issue)(void *context, const struct order *order);
     void *context;
 };
@@ -32,6 +36,9 @@ void coordinator_handle(struct coordinator *coordinator, const struct event *eve
 
 /* Call after events, and at the time that it returns, which may be infinite. */
 double coordinator_tick(struct coordinator *coordinator, double now);
+
+/* When Slurm will end the job, if ever. One that has hung by then has its stacks in the verdict. */
+void coordinator_expect_limit(struct coordinator *coordinator, double time);
 
 /* Ends the job at once for a reason that has been told already, and blames no rank. */
 void coordinator_abort(struct coordinator *coordinator, double now);

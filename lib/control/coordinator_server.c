@@ -27,9 +27,13 @@ static void send_order(void *context, const struct order *given)
         server->on_end_step();
         return;
     }
-    if (order.type == ORDER_FINISH && server->is_step) { /* only srun prints the quote */
+    if (order.type == ORDER_WARN) {
+        server->on_warning(order.text);
+        return;
+    }
+    if (order.type == ORDER_FINISH && server->is_step) { /* only srun prints these */
         brief = *order.verdict;
-        brief.exit.quote[0] = '\0';
+        brief.exit.quote[0] = brief.picture[0] = '\0';
         order.verdict = &brief;
     }
 
@@ -68,8 +72,7 @@ static bool on_message(struct link *link, struct message *message)
         server->has_warned = true;
         server->on_warning(event.exit.note);
     }
-    if (event.type != EVENT_STALLED || !server->is_slurm_ending || !server->is_slurm_ending())
-        coordinator_handle(server->coordinator, &event, clock_now());
+    coordinator_handle(server->coordinator, &event, clock_now());
     return true;
 }
 

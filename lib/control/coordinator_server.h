@@ -11,10 +11,8 @@ struct node_link;
 
 struct coordinator_server {
     /* Set by the caller. */
-    void (*on_warning)(const char *text); /* gets only the first */
+    void (*on_warning)(const char *text); /* of the supervisors' warnings, it gets only the first */
     void (*on_end_step)(void);            /* needed only for a step */
-    /* May be NULL. While it is true, ranks that idle after a signal are left to Slurm. */
-    bool (*is_slurm_ending)(void);
 
     struct coordinator *coordinator;
     struct loop *loop;

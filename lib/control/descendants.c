@@ -3,78 +3,99 @@
 #include <dirent.h>
 #include <limits.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/macros.h"
 #include "base/text.h"
 
 #define END_SECONDS 10
 #define GENERATIONS_MAX 64
 
-static pid_t parent_of(pid_t pid)
-{
-    char status[512];
+enum kinship { UNKNOWN, UNRELATED, DESCENDANT };
 
-    /* "PID (NAME) S PARENT ...", where the name may hold anything. */
-    text_read_file(status, sizeof status, "/proc/%d/stat", pid);
-    const char *end = strrchr(status, ')');
-    return end && strlen(end) > 4 ? (pid_t)strtol(end + 4, NULL, 10) : 0;
-}
-
-static bool is_descendant(pid_t pid, pid_t ancestor, int generations)
+bool pids_contain(const struct buffer *pids, pid_t pid)
 {
-    for (int generation = 0; pid > 0 && generation < generations; generation++)
-        if ((pid = parent_of(pid)) == ancestor)
+    for (size_t i = 0; i < pids->size / sizeof pid; i++)
+        if (((const pid_t *)pids->bytes)[i] == pid)
             return true;
     return false;
 }
 
-bool descendants_list(struct buffer *pids, bool only_children)
+static enum kinship trace_ancestry(struct process *process, pid_t pid, pid_t ancestor)
 {
-    DIR *processes = access("/proc/self", F_OK) == 0 ? opendir("/proc") : NULL;
-    int pid;
+    if (!process_read(process, pid))
+        return UNKNOWN;
 
-    if (!processes)
+    struct process older = *process;
+    for (process->depth = 1; older.parent != ancestor; process->depth++) {
+        if (older.parent <= 1)
+            return UNRELATED;
+        if (process->depth == GENERATIONS_MAX || !process_read(&older, older.parent))
+            return UNKNOWN;
+    }
+    process->branch = older.pid;
+    return DESCENDANT;
+}
+
+bool descendants_list(struct buffer *processes, pid_t ancestor)
+{
+    DIR *folder = access("/proc/self", F_OK) == 0 ? opendir("/proc") : NULL;
+    struct buffer foreign_sessions = {0};
+    struct process process;
+    pid_t own_session = getsid(ancestor), pid;
+
+    if (!folder)
         return false;
-    for (struct dirent *entry; (entry = readdir(processes));)
-        if (text_to_int(entry->d_name, 1, INT_MAX, &pid) &&
-            is_descendant(pid, getpid(), only_children ? 1 : GENERATIONS_MAX))
-            buffer_append(pids, &pid, sizeof pid);
-    closedir(processes);
+    /*
+     * Reading a process is slow, and a node has many. In any session but the ancestor's, either
+     * all processes are its descendants or none is, so one of them speaks for the rest.
+     */
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        if (!text_to_int(entry->d_name, 1, INT_MAX, &pid))
+            continue;
+
+        pid_t session = getsid(pid);
+        if (pids_contain(&foreign_sessions, session))
+            continue;
+
+        enum kinship kinship = trace_ancestry(&process, pid, ancestor);
+        if (kinship == DESCENDANT)
+            buffer_append(processes, &process, sizeof process);
+        if (kinship == UNRELATED && session != own_session && session == process.session)
+            buffer_append(&foreign_sessions, &session, sizeof session);
+    }
+    buffer_clear(&foreign_sessions);
+    closedir(folder);
     return true;
 }
 
-bool descendants_signal(int signal)
+static bool list_pids(struct buffer *pids, int depth_max)
 {
     struct buffer list = {0};
-    bool is_known = descendants_list(&list, false);
+    bool is_known = descendants_list(&list, getpid());
+    const struct process *processes = (const struct process *)list.bytes;
 
-    for (size_t i = 0; i < list.size / sizeof(pid_t); i++)
-        kill(((pid_t *)list.bytes)[i], signal);
+    for (size_t i = 0; i < list.size / sizeof *processes; i++)
+        if (processes[i].depth <= depth_max)
+            buffer_append(pids, &processes[i].pid, sizeof(pid_t));
     buffer_clear(&list);
     return is_known;
 }
 
-long long descendants_count_io(void)
+bool descendants_list_children(struct buffer *pids)
 {
-    struct buffer list = {0};
-    long long total = -1;
-    char text[256];
+    return list_pids(pids, 1);
+}
 
-    descendants_list(&list, false);
-    for (size_t i = 0; i < list.size / sizeof(pid_t); i++) {
-        text_read_file(text, sizeof text, "/proc/%d/io", ((pid_t *)list.bytes)[i]);
+void descendants_signal(int signal)
+{
+    struct buffer pids = {0};
 
-        const char *read = strstr(text, "rchar:"), *written = strstr(text, "wchar:");
-        if (read && written)
-            total = MAX(total, 0) + strtoll(read + 6, NULL, 10) + strtoll(written + 6, NULL, 10);
-    }
-    buffer_clear(&list);
-    return total;
+    list_pids(&pids, GENERATIONS_MAX);
+    for (size_t i = 0; i < pids.size / sizeof(pid_t); i++)
+        kill(((pid_t *)pids.bytes)[i], signal);
+    buffer_clear(&pids);
 }
 
 void descendants_kill(void)

@@ -1,20 +1,20 @@
 /*
- * The descendants of this process, found by walking /proc. The caller should be a subreaper, so
- * that orphans remain its descendants.
+ * The descendants of a process, found by walking /proc. It should be a subreaper, so that orphans
+ * remain its descendants.
  */
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/buffer.h"
+#include "control/process.h"
 
-/* Appends their pids, as pid_t. False if there is no /proc. */
-bool descendants_list(struct buffer *pids, bool only_children);
+/* Appends a struct process for each. False if there is no /proc. */
+bool descendants_list(struct buffer *processes, pid_t ancestor);
 
-bool descendants_signal(int signal);
+/* These act on the caller's descendants. The first appends the children's pids, as pid_t. */
+bool descendants_list_children(struct buffer *pids);
+void descendants_signal(int signal);
 
 /* Kills and reaps them all. Gives up on any that is still alive after ten seconds. */
 void descendants_kill(void);
 
-/* How many bytes they have read and written, or -1 if the kernel does not say. */
-long long descendants_count_io(void);
+bool pids_contain(const struct buffer *pids, pid_t pid);

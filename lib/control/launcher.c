@@ -1,6 +1,7 @@
 #include "control/launcher.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -12,7 +13,9 @@
 #include "base/text.h"
 #include "control/coordinator_server.h"
 #include "control/log_folder.h"
+#include "control/notice.h"
 #include "control/supervisor.h"
+#include "launch/job.h"
 
 /* From TERM to KILL. After a signal from outside, a worker may be writing its last checkpoint. */
 #define KILL_AFTER_SECONDS 5
@@ -28,16 +31,11 @@ struct node {
     const sigset_t *worker_mask;
     struct rlimit worker_files;
     char (*notes)[ERROR_MAX]; /* shared with the workers */
-    char socket_name[LOCAL_NAME_MAX];
+    struct supervisor_socket socket;
     struct loop loop;
     struct supervisor supervisor;
     struct coordinator_server server;
 };
-
-static void print_warning(const char *text)
-{
-    dprintf(STDERR_FILENO, "distspawn: %s\n", text);
-}
 
 static void ignore_warning(const char *text)
 {
@@ -61,8 +59,7 @@ static int exit_code_of(int rc)
     return rc < 0 ? 1 : MIN(rc, 255);
 }
 
-/* A worker that does not exec would keep these, and hide the supervisor's death from other nodes.
- */
+/* A worker that does not exec would keep these, and so hide the supervisor's death. */
 static void close_supervisors_files(struct node *node)
 {
     struct supervisor *supervisor = &node->supervisor;
@@ -83,8 +80,8 @@ static void close_supervisors_files(struct node *node)
 static _Noreturn void run_worker(struct node *node, int id, struct pipes *pipes)
 {
     struct worker_group *group = node->group;
-    int rc = worker_group_become_worker(group, id, *node->socket_name ? node->socket_name : NULL,
-                                        &process_env);
+    int rc = worker_group_become_worker(
+        group, id, node->supervisor.settings.notices < 0 ? NULL : node->socket.name, &process_env);
 
     close_supervisors_files(node);
     pipes_attach(pipes);
@@ -110,6 +107,7 @@ static void start_worker(struct node *node, int id)
     pid_t pid = fork();
     if (pid == 0) {
         signal_on_parent_death(self, SIGKILL);
+        supervisor_allow_probes(self);
         run_worker(node, id, &pipes);
     }
     if (pid < 0)
@@ -118,6 +116,20 @@ static void start_worker(struct node *node, int id)
     supervisor_add_worker(&node->supervisor, id, MAX(pid, 0), pipes.readers,
                           options_shows(words, node->supervisor.settings.first_rank + id),
                           node->notes[id]);
+}
+
+static int listen_for_notices(struct supervisor_socket *socket)
+{
+    int job, step;
+
+    socket->launcher = getppid();
+    if (text_to_int(getenv("SLURM_JOB_ID"), 0, INT_MAX, &job)) {
+        if (slurm_is_task(&process_env) && text_to_int(getenv("SLURM_STEP_ID"), 0, INT_MAX, &step))
+            text_format(socket->step, sizeof socket->step, "%d.%d", job, step);
+        else
+            text_format(socket->step, sizeof socket->step, "%d.batch", job);
+    }
+    return notice_listen(socket);
 }
 
 static void choose_settings(struct supervisor_settings *settings, struct node *node)
@@ -131,12 +143,11 @@ static void choose_settings(struct supervisor_settings *settings, struct node *n
         .first_rank = assignment->first_rank,
         .worker_count = group->local.task_count,
         .job_size = assignment->size,
-        .kill_after = words->kill_after_chosen ? words->kill_after : KILL_AFTER_SECONDS,
-        .signalled_kill_after =
-            words->kill_after_chosen ? words->kill_after : SIGNALLED_KILL_AFTER_SECONDS,
+        .kill_after = options_kill_after(words, KILL_AFTER_SECONDS),
+        .signalled_kill_after = options_kill_after(words, SIGNALLED_KILL_AFTER_SECONDS),
         .report_delay_ms = REPORT_DELAY_MS,
         .route = ROUTE_LAUNCHER,
-        .notices = socket_listen_local(node->socket_name),
+        .notices = listen_for_notices(&node->socket),
         .oom = oom_source_open(cgroup, "."),
     };
     fd_close(&cgroup);
@@ -162,16 +173,24 @@ static int open_coordinator(struct node *node)
 {
     struct worker_group *group = node->group;
     struct membership *membership = &group->membership;
+    const struct options *words = &group->arguments->words;
+    int end_time;
     int rc =
         coordinator_server_open(&node->server, &node->loop,
                                 (struct coordinator_settings){
                                     .size = membership->assignment.size,
                                     .kill_after = node->supervisor.settings.signalled_kill_after,
-                                    .keep_going = group->arguments->words.keep_going,
+                                    .keep_going = words->keep_going,
                                     .signals_reach_all = group->node_info.from_slurm,
+                                    .hang_timeout = words->no_supervise ? 0 : words->hang_timeout,
+                                    .hang_warn = words->no_supervise ? 0 : words->hang_warn,
                                 });
 
     node->server.on_warning = node->supervisor.warn;
+    /* Slurm sets this from 23.02. */
+    if (rc == 0 && text_to_int(getenv("SLURM_JOB_END_TIME"), 1, INT_MAX, &end_time))
+        coordinator_expect_limit(node->server.coordinator,
+                                 clock_now() + difftime(end_time, time(NULL)));
     for (int i = 0, first_rank = 0; rc == 0 && i < membership->node_count; i++) {
         struct joined_node *joined = &membership->nodes[i];
 
@@ -206,14 +225,13 @@ static int start(struct node *node, pid_t parent)
     if (rc < 0 || (rc = loop_open(&node->loop)) < 0 ||
         (rc = supervisor_open(&node->supervisor, &node->loop, &settings, &signals)) < 0)
         return rc;
-    node->supervisor.warn = group->may_print ? print_warning : ignore_warning;
+    node->supervisor.warn = group->may_print ? error_print : ignore_warning;
     for (int id = 0; id < group->local.task_count; id++)
         start_worker(node, id);
     return group->node_info.is_coordinator ? open_coordinator(node) : 0;
 }
 
-/* Whether the job is over for this node. If that is for an error of its own, it sets the verdict.
- */
+/* Whether the job is over for this node. For an error of the node's own, it sets the verdict. */
 static bool is_over(struct node *node)
 {
     struct supervisor *supervisor = &node->supervisor;

@@ -1,24 +1,46 @@
 /*
- * What a worker may tell its supervisor, on the local socket that DISTSPAWN_SUPERVISOR names. There
- * is no answer, and a worker without a supervisor goes on all the same.
+ * A supervisor's local socket, which admits only its own user. A worker finds it in
+ * DISTSPAWN_SUPERVISOR and sends notices, which have no answer; without a supervisor it goes on all
+ * the same. `distspawn status` finds it by its name, which says whose and which job's it is.
  */
 #pragma once
 
 #include "net/message.h"
 
+#define SUPERVISOR_SOCKET_MAX 104
+
 enum notice_type {
     /* The rank waits in distspawn_init, until it closes the connection. value: the job's size. */
     NOTICE_RENDEZVOUS,
-    /* The rank is a launcher, whose own job has a verdict. value: the code that it will exit with.
-     */
+    /* The rank is a launcher, whose own job has a verdict. value: its coming exit code. */
     NOTICE_VERDICT,
+    /* A request for the whole job's status. value: 1 for JSON. text: the asker's PATH. */
+    NOTICE_STATUS,
 };
+
+/* Each has one run of bytes. An empty part ends the answer. */
+enum reply_type { REPLY_PART, REPLY_NO_COORDINATOR };
 
 struct notice {
     int type, rank, value;
+    const char *text;
+    size_t size;
+};
+
+struct supervisor_socket {
+    char name[SUPERVISOR_SOCKET_MAX];
+    char step[32]; /* JOB.STEP or JOB.batch; empty outside Slurm */
+    int launcher;  /* the pid of distspawn run; 0 for a task's supervisor */
 };
 
 void notice_codec(struct message *message, struct notice *notice);
 
-/* Returns the connection, for the caller to close, or -1. */
+/* Fills in the name from the rest, and returns the socket. */
+int notice_listen(struct supervisor_socket *socket);
+
+/* Appends a struct supervisor_socket for each on this machine that claims to be this user's. */
+void notice_list_sockets(struct buffer *sockets);
+
+/* These return the connection, for the caller to close, or -1. */
+int notice_send_to(const char *name, struct notice notice);
 int notice_send(struct notice notice);

@@ -3,14 +3,28 @@
 #include <limits.h>
 #include <signal.h>
 
+#include "control/progress.h"
+
 void event_codec(struct message *message, struct event *event)
 {
-    message->is_broken |= event->type > EVENT_WARNING;
+    int value_max = event->type == EVENT_SIGNALLED  ? NSIG - 1
+                    : event->type == EVENT_PROGRESS ? ACTIVITY_MOVED
+                                                    : INT_MAX;
+
+    message->is_broken |= event->type > EVENT_ASK;
     message_int(message, &event->rank, 0, INT_MAX);
-    message_int(message, &event->value, 0, event->type == EVENT_SIGNALLED ? NSIG - 1 : INT_MAX);
+    message_int(message, &event->value, 0, value_max);
     message_text(message, event->node, sizeof event->node);
     if (event->type == EVENT_EXITED || event->type == EVENT_LOST || event->type == EVENT_WARNING)
         rank_exit_codec(message, &event->exit);
+    if (event->type == EVENT_SNAPSHOT)
+        snapshot_codec(message, &event->snapshot);
+    if (event->type == EVENT_NCCL)
+        ras_report_codec(message, &event->nccl);
+    if (event->type == EVENT_ASK) {
+        message_bool(message, &event->wants_json);
+        message_text(message, event->folders, sizeof event->folders);
+    }
 }
 
 void order_codec(struct message *message, struct order *order)
@@ -20,6 +34,9 @@ void order_codec(struct message *message, struct order *order)
     if (order->type == ORDER_FINISH) {
         message_int(message, &order->carrier, -1, INT_MAX);
         verdict_codec(message, order->verdict);
+    } else {
+        message_int(message, &order->value, 0, INT_MAX);
+        message_bytes(message, &order->text, &order->size);
     }
 }
 

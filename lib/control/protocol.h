@@ -8,9 +8,16 @@
  *                            <--  RELEASE: the task may exit; or HOLD: it must wait for FINISH
  *                            <--  STOP: end the workers
  *                            <--  FINISH: the verdict, once every worker has exited
+ *
+ * While the workers run, SAMPLE is answered by PROGRESS, INSPECT by SNAPSHOT, and ASK_NCCL by NCCL.
+ * A supervisor passes on a request of `distspawn status` as ASK, and gets the text back in REPLY.
  */
 #pragma once
 
+#include <limits.h>
+
+#include "control/ras.h"
+#include "control/snapshot.h"
 #include "control/verdict.h"
 
 #define ALL_RANKS (-1)
@@ -20,25 +27,38 @@ enum event_type {
     EVENT_EXITED,
     EVENT_SIGNALLED, /* value: a signal that came from outside */
     EVENT_WAITING,   /* value: which distspawn_init the rank is in, from 1; 0 once it has left */
-    EVENT_STALLED,   /* value: 1 after five minutes without progress, 0 if it goes on */
+    EVENT_PROGRESS,  /* value: an enum activity */
     EVENT_DETACHED,  /* the supervisor can no longer be heard, but the rank may be well */
     EVENT_LOST,      /* the supervisor is known to have died */
     EVENT_WARNING,   /* the exit's note is for the user */
+    EVENT_SNAPSHOT,  /* value: the inspection's id */
+    EVENT_NCCL,      /* value: the same, or 0 outside an inspection */
+    EVENT_ASK,       /* value: a ticket for the reply */
 };
 
 struct event {
     int type, rank, value;
     char node[HOST_MAX];
     struct rank_exit exit; /* for EXITED, LOST and WARNING */
+    struct snapshot snapshot;
+    struct ras_report nccl;
+    /* For ASK. */
+    bool wants_json;
+    char folders[PATH_MAX]; /* where else to look for py-spy and eu-stack */
 };
 
 enum order_type {
     ORDER_HOLD,
     ORDER_RELEASE,
-    ORDER_SAMPLE, /* watch the workers' progress, and report STALLED */
+    ORDER_ASK_NCCL, /* value: as in EVENT_NCCL */
+    ORDER_REPLY,    /* value: the ticket; text: the next part, which is empty at the end */
+    ORDER_SAMPLE,
+    ORDER_INSPECT, /* value: the inspection's id; text: the folders */
     ORDER_STOP,
     ORDER_FINISH,
-    ORDER_END_STEP, /* for srun: some ranks cannot be reached, so ask Slurm to end them */
+    /* These are for the coordinator's own host. */
+    ORDER_END_STEP, /* some ranks cannot be reached, so ask Slurm to end them */
+    ORDER_WARN,     /* text: a string for the user */
 };
 
 struct order {
@@ -49,6 +69,9 @@ struct order {
      */
     int carrier;
     struct verdict *verdict;
+    int value;
+    const char *text;
+    size_t size;
 };
 
 /* To read one, set its type from the message first. */

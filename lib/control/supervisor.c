@@ -13,7 +13,7 @@
 
 #define EVENTS_AT_ONCE 64
 
-static void send_event(struct supervisor *supervisor, int id, struct event *event)
+void supervisor_send(struct supervisor *supervisor, int id, struct event *event)
 {
     struct message message = message_start(event->type);
 
@@ -29,7 +29,7 @@ void supervisor_tell(struct supervisor *supervisor, int id, enum event_type type
     struct event event = {.type = type, .value = value};
 
     for (int i = MAX(id, 0); i < (id < 0 ? supervisor->settings.worker_count : id + 1); i++)
-        send_event(supervisor, i, &event);
+        supervisor_send(supervisor, i, &event);
 }
 
 static void on_log_error(struct output *output)
@@ -43,7 +43,7 @@ static void on_log_error(struct output *output)
     text_format(event.exit.note, ERROR_MAX, "%.64s: %s; the job goes on, with incomplete logs",
                 supervisor->settings.node, error_text());
     if (link_is_open(&supervisor->link))
-        send_event(supervisor, 0, &event);
+        supervisor_send(supervisor, 0, &event);
     else if (supervisor->warn)
         supervisor->warn(event.exit.note);
 }
@@ -57,14 +57,20 @@ static bool on_order(struct link *link, struct message *message)
 
     int id = order.rank - supervisor->settings.first_rank;
     bool is_ours = id >= 0 && id < supervisor->settings.worker_count;
-    if (message->is_broken || (order.type <= ORDER_RELEASE && !is_ours))
+    if (message->is_broken || (order.type <= ORDER_REPLY && !is_ours))
         return false;
     if (order.type == ORDER_HOLD) {
         supervisor->workers[id].is_held = true;
     } else if (order.type == ORDER_RELEASE) {
         supervisor->workers[id].is_released = true;
     } else if (order.type == ORDER_SAMPLE) {
-        supervisor->evidence.sample_time = clock_now();
+        supervisor_sample(supervisor);
+    } else if (order.type == ORDER_INSPECT) {
+        supervisor_inspect(supervisor, &order);
+    } else if (order.type == ORDER_ASK_NCCL) {
+        supervisor_ask_nccl(supervisor, id, &order);
+    } else if (order.type == ORDER_REPLY) {
+        supervisor_pass_reply(supervisor, &order);
     } else if (order.type == ORDER_STOP) {
         supervisor_end(supervisor);
     } else {
@@ -87,6 +93,7 @@ void supervisor_record_exit(struct supervisor *supervisor, int id, int status)
     struct worker *worker = &supervisor->workers[id];
     bool is_delayed = status != 0 && !worker->was_ended;
 
+    supervisor_kill_helpers(worker);
     worker->pid = 0;
     worker->status = status;
     worker->report_time =
@@ -99,9 +106,11 @@ static void reap(struct supervisor *supervisor)
     pid_t pid;
 
     for (int status; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-        for (int id = 0; id < supervisor->settings.worker_count; id++)
+        for (int id = 0; id < supervisor->settings.worker_count; id++) {
+            supervisor_forget_helper(&supervisor->workers[id], pid);
             if (supervisor->workers[id].pid == pid)
                 supervisor_record_exit(supervisor, id, status);
+        }
     supervisor->has_children = pid == 0 && !supervisor->ending.has_given_up;
     supervisor->ending.must_scan = true;
 }
@@ -109,8 +118,7 @@ static void reap(struct supervisor *supervisor)
 static void act_on_signal(struct supervisor *supervisor, struct signal_action action)
 {
     if (action.is_outside) {
-        /* Slurm repeats its TERM, which must not take the coordinator from ranks that are saving.
-         */
+        /* Slurm repeats its TERM, which must not take the coordinator from ranks that save. */
         supervisor->is_interrupted |=
             supervisor->reported == supervisor->settings.worker_count &&
             (action.signal == SIGINT || (action.signal == SIGTERM && !supervisor->signal));
@@ -162,6 +170,7 @@ int supervisor_open(struct supervisor *supervisor, struct loop *loop,
         return error_errno("cannot prepare to supervise the workers");
     output_open(&supervisor->output, loop, on_log_error);
     supervisor_open_evidence(supervisor);
+    supervisor_open_notices(supervisor);
     if (settings->link >= 0)
         link_open(&supervisor->link, loop, settings->link);
     supervisor_tell(supervisor, -1, EVENT_JOINED, 0);
@@ -204,7 +213,7 @@ static double report_exits(struct supervisor *supervisor, double now)
 
         struct event event = {.type = EVENT_EXITED};
         supervisor_describe_exit(supervisor, id, &event.exit);
-        send_event(supervisor, id, &event);
+        supervisor_send(supervisor, id, &event);
         worker->peer_loss = event.exit.peer_loss;
         worker->report_time = NEVER;
         worker->is_reported = true;
@@ -221,7 +230,6 @@ double supervisor_tick(struct supervisor *supervisor)
     while ((action = signal_filter_tick(&supervisor->filter, now, &next)).signal)
         act_on_signal(supervisor, action);
     next = clock_earlier(next, supervisor_tick_ending(supervisor, now));
-    next = clock_earlier(next, supervisor_tick_progress(supervisor, now));
     next = clock_earlier(next, report_exits(supervisor, clock_now()));
     return clock_earlier(next, output_tick(&supervisor->output, now));
 }

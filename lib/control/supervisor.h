@@ -8,14 +8,18 @@
  *
  *   supervisor.c           the link to the coordinator, exits and signals
  *   supervisor_ending.c    TERM and KILL for the workers and their descendants
- *   supervisor_evidence.c  the workers' notices, out-of-memory kills and progress
+ *   supervisor_evidence.c  how a worker ended, and out-of-memory kills
+ *   supervisor_notices.c   the local socket, for the workers and for distspawn status
+ *   supervisor_probes.c    the progress and stacks of running workers
  */
 #pragma once
 
 #include <limits.h>
+#include <sys/prctl.h>
 
 #include "control/oom.h"
 #include "control/output.h"
+#include "control/progress.h"
 #include "control/protocol.h"
 #include "control/signals.h"
 #include "net/link.h"
@@ -39,6 +43,15 @@ struct supervisor_settings {
     struct oom_source oom;
 };
 
+enum helper_kind { HELPER_INSPECTOR, HELPER_NCCL, HELPER_NCCL_SERIES, HELPER_KINDS };
+
+struct helper {
+    struct link link;
+    struct supervisor *supervisor;
+    int id, inspection; /* the worker's, and the value of the order */
+    pid_t pid;          /* 0 once it has been reaped */
+};
+
 struct worker {
     pid_t pid;        /* 0 once it has exited */
     const char *note; /* where the worker may say why it failed; may be NULL */
@@ -48,6 +61,9 @@ struct worker {
     bool was_ended, is_reported, is_held, is_released;
     int rendezvous_count;
     int explained_code; /* from a NOTICE_VERDICT */
+    struct progress progress;
+    bool was_inspected; /* since its progress was last measured */
+    struct helper helpers[HELPER_KINDS];
 };
 
 struct supervisor {
@@ -82,14 +98,23 @@ struct supervisor {
     } ending;
 
     struct {
-        struct watch notices, oom;
+        struct watch oom;
         long oom_kills;
         double oom_time;
-        double sample_time;
-        long long io_bytes;
-        int idle_samples;
     } evidence;
+
+    struct {
+        struct watch listener;
+        struct notice_link *links; /* a list */
+        int tickets;
+    } notices;
 };
+
+/* For a new worker. Under Yama, only its ancestors could read its stack, and not their helpers. */
+static inline void supervisor_allow_probes(pid_t supervisor)
+{
+    prctl(PR_SET_PTRACER, supervisor);
+}
 
 /* The signals must be blocked already. */
 int supervisor_open(struct supervisor *supervisor, struct loop *loop,
@@ -121,4 +146,11 @@ double supervisor_tick_ending(struct supervisor *supervisor, double now);
 void supervisor_record_exit(struct supervisor *supervisor, int id, int status);
 void supervisor_open_evidence(struct supervisor *supervisor);
 void supervisor_describe_exit(struct supervisor *supervisor, int id, struct rank_exit *exit);
-double supervisor_tick_progress(struct supervisor *supervisor, double now);
+void supervisor_send(struct supervisor *supervisor, int id, struct event *event);
+void supervisor_open_notices(struct supervisor *supervisor);
+void supervisor_pass_reply(struct supervisor *supervisor, const struct order *order);
+void supervisor_sample(struct supervisor *supervisor);
+void supervisor_inspect(struct supervisor *supervisor, const struct order *order);
+void supervisor_ask_nccl(struct supervisor *supervisor, int id, const struct order *order);
+void supervisor_kill_helpers(struct worker *worker);
+void supervisor_forget_helper(struct worker *worker, pid_t reaped);

@@ -13,14 +13,6 @@
 #define KILL_INTERVAL_SECONDS 0.05
 #define GIVE_UP_SECONDS 10
 
-static bool contains(const struct buffer *pids, pid_t pid)
-{
-    for (size_t i = 0; i < pids->size / sizeof pid; i++)
-        if (((const pid_t *)pids->bytes)[i] == pid)
-            return true;
-    return false;
-}
-
 static void terminate(struct supervisor *supervisor, pid_t pid)
 {
     buffer_append(&supervisor->ending.signalled, &pid, sizeof pid);
@@ -38,10 +30,11 @@ void supervisor_end(struct supervisor *supervisor)
         clock_now() + (supervisor->signal ? settings->signalled_kill_after : settings->kill_after);
     /* A daemon that a worker started may serve it to the last. */
     if (supervisor->running > 0)
-        descendants_list(&supervisor->ending.spared, true);
+        descendants_list_children(&supervisor->ending.spared);
     for (int id = 0; id < settings->worker_count; id++) {
         struct worker *worker = &supervisor->workers[id];
 
+        supervisor_kill_helpers(worker);
         /* One that has just exited by itself was not ended by us. */
         siginfo_t info = {.si_pid = 0};
         if (worker->pid > 0 &&
@@ -68,13 +61,13 @@ static void terminate_orphans(struct supervisor *supervisor)
     struct buffer children = {0};
 
     /* Without /proc they cannot be found, and are left to Slurm. */
-    if (!descendants_list(&children, true) && supervisor->running == 0)
+    if (!descendants_list_children(&children) && supervisor->running == 0)
         give_up(supervisor);
     for (size_t i = 0; i < children.size / sizeof(pid_t); i++) {
         pid_t pid = ((pid_t *)children.bytes)[i];
 
-        if (!contains(&supervisor->ending.signalled, pid) &&
-            (supervisor->running == 0 || !contains(&supervisor->ending.spared, pid)))
+        if (!pids_contain(&supervisor->ending.signalled, pid) &&
+            (supervisor->running == 0 || !pids_contain(&supervisor->ending.spared, pid)))
             terminate(supervisor, pid);
     }
     buffer_clear(&children);

@@ -38,6 +38,8 @@ void verdict_codec(struct message *message, struct verdict *verdict)
     message_int(message, &verdict->other_failures, 0, INT_MAX);
     message_text(message, verdict->node, sizeof verdict->node);
     rank_exit_codec(message, &verdict->exit);
+    message_int(message, &verdict->hung_seconds, 0, INT_MAX);
+    message_text(message, verdict->picture, sizeof verdict->picture);
 }
 
 static void append_signal(char text[ERROR_MAX], int signal)
@@ -111,9 +113,24 @@ static void describe_culprit(const struct verdict *verdict, bool in_slurm, char 
                     "or a hang");
 }
 
+void verdict_describe_hang(char text[ERROR_MAX], int rank, const char *node, int seconds)
+{
+    if (rank < 0)
+        text_format(text, ERROR_MAX, "the job hangs: it has made no progress for %d s", seconds);
+    else
+        text_format(text, ERROR_MAX,
+                    "rank %d on %.64s hangs the job, which has made no progress for %d s", rank,
+                    node, seconds);
+}
+
 void verdict_headline(const struct verdict *verdict, bool in_slurm, char text[ERROR_MAX])
 {
-    if (verdict_has_culprit(verdict)) {
+    if (verdict->cause == CAUSE_STALLED) {
+        verdict_describe_hang(text, verdict->rank, verdict->node, verdict->hung_seconds);
+    } else if (!verdict_has_culprit(verdict) && verdict->hung_seconds) {
+        verdict_describe_hang(text, -1, "", verdict->hung_seconds);
+        text_append(text, ERROR_MAX, " or more, and now Slurm or a signal has ended it");
+    } else if (verdict_has_culprit(verdict)) {
         describe_culprit(verdict, in_slurm, text);
     } else if (verdict->cause == CAUSE_UNHANDLED_SIGNAL) {
         text_copy(text, ERROR_MAX, "all ranks died of ");
@@ -148,7 +165,8 @@ void verdict_print(const struct verdict *verdict, bool in_slurm, const char *hea
     char headline[ERROR_MAX], *text = NULL;
     size_t size;
 
-    if (verdict->cause == CAUSE_NONE || verdict->cause == CAUSE_SIGNAL ||
+    if (((verdict->cause == CAUSE_NONE || verdict->cause == CAUSE_SIGNAL) &&
+         !verdict->hung_seconds) ||
         (verdict_has_culprit(verdict) && verdict->exit.is_explained))
         return;
 
@@ -158,6 +176,7 @@ void verdict_print(const struct verdict *verdict, bool in_slurm, const char *hea
     /* A rank may have left a progress bar unfinished. */
     fprintf(out, "%sdistspawn: %s%s\n", verdict->cause == CAUSE_ERROR ? "" : "\n", headline,
             verdict_has_culprit(verdict) ? headline_end : "");
+    fputs(verdict->picture, out);
     if (verdict_has_culprit(verdict)) {
         for (const char *line = verdict->exit.quote; *line;) {
             int length = (int)strcspn(line, "\n");

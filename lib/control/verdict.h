@@ -9,6 +9,8 @@
 #include "net/socket.h"
 
 #define QUOTE_MAX (16 << 10)
+#define PICTURE_MAX (10 << 10)
+#define EXIT_HUNG 124 /* as timeout(1) gives */
 
 /* Whether a rank's last output says that it lost a peer. */
 enum peer_loss { PEER_LOSS_NONE, PEER_LOSS_POSSIBLE, PEER_LOSS_CERTAIN };
@@ -34,10 +36,11 @@ enum cause {
     CAUSE_STALLED_AFTER_SIGNAL,
     /* These have a culprit. */
     CAUSE_FAILED,
-    CAUSE_LEFT,   /* it exited with 0, and its peers failed for want of it */
-    CAUSE_ABSENT, /* it exited with 0, and its peers wait for it in distspawn_init */
-    CAUSE_HUNG,   /* it alone ran on after its peers had given up */
-    CAUSE_LOST,   /* its supervisor or node has gone */
+    CAUSE_LEFT,    /* it exited with 0, and its peers failed for want of it */
+    CAUSE_ABSENT,  /* it exited with 0, and its peers wait for it in distspawn_init */
+    CAUSE_HUNG,    /* it alone ran on after its peers had given up */
+    CAUSE_STALLED, /* hang-timeout= has passed; the rank is -1 if none is suspected */
+    CAUSE_LOST,    /* its supervisor or node has gone */
 };
 
 struct verdict {
@@ -49,6 +52,8 @@ struct verdict {
     int victims, other_failures;
     char node[HOST_MAX];
     struct rank_exit exit;
+    int hung_seconds;
+    char picture[PICTURE_MAX]; /* the ranks' stacks, in lines, if they help to explain it */
 };
 
 /* The exit code that a shell gives for a wait status. */
@@ -67,6 +72,9 @@ void verdict_set_error(struct verdict *verdict, int rc);
 
 void rank_exit_codec(struct message *message, struct rank_exit *exit);
 void verdict_codec(struct message *message, struct verdict *verdict);
+
+/* The start of a sentence. The rank may be -1. */
+void verdict_describe_hang(char text[ERROR_MAX], int rank, const char *node, int seconds);
 
 /* One sentence. in_slurm says which option raises a memory limit. */
 void verdict_headline(const struct verdict *verdict, bool in_slurm, char text[ERROR_MAX]);

@@ -12,7 +12,7 @@ static const char *kind_of(const struct verdict *verdict)
         return "oom";
     if (verdict->cause == CAUSE_LOST)
         return "lost";
-    if (verdict->cause == CAUSE_HUNG)
+    if (verdict->cause == CAUSE_HUNG || verdict->cause == CAUSE_STALLED)
         return "hang";
     return WIFSIGNALED(verdict->exit.status) ? "signal" : "exit";
 }
@@ -22,9 +22,13 @@ static void print_failure(const struct verdict *verdict, FILE *out)
     char quote[QUOTE_MAX], *rest = quote;
     const char *separator = "\n    ";
 
-    fprintf(out, "\n  {\"attempt\": 0, \"kind\": \"%s\", \"rank\": %d", kind_of(verdict),
-            verdict->rank);
-    json_print_string(out, ", \"node\": ", verdict->node);
+    fprintf(out, "\n  {\"attempt\": 0, \"kind\": \"%s\"", kind_of(verdict));
+    if (verdict->rank < 0) {
+        fputs(", \"rank\": null, \"node\": null", out);
+    } else {
+        fprintf(out, ", \"rank\": %d", verdict->rank);
+        json_print_string(out, ", \"node\": ", verdict->node);
+    }
     fputs(", \"last_lines\": [", out);
     text_copy(quote, sizeof quote, verdict->exit.quote);
     for (; rest && *rest; separator = ",\n    ")

@@ -10,7 +10,7 @@
 static void warn(const struct worker_group *group, const char *text)
 {
     if (group->may_print && *text)
-        fprintf(stderr, "distspawn: %s\n", text);
+        error_print(text);
 }
 
 static void warn_of_unused_words(const struct worker_group *group)

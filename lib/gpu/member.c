@@ -41,8 +41,8 @@ int member_select(const distspawn_nccl_t *group, const struct member *member)
     return member_cuda(group, member, "start working", cudaSetDevice(member->device));
 }
 
-int group_await(const distspawn_nccl_t *group, busy_test *is_busy, const void *context,
-                const char *what)
+static int poll_members(const distspawn_nccl_t *group, busy_test *is_busy, const void *context,
+                        const char *what)
 {
     double start = clock_now(), next_watch = WATCH_SECONDS;
 
@@ -71,4 +71,14 @@ int group_await(const distspawn_nccl_t *group, busy_test *is_busy, const void *c
         else
             clock_sleep(waited < WATCH_SECONDS ? NAP_SECONDS : LONG_NAP_SECONDS);
     }
+}
+
+int group_await(const distspawn_nccl_t *group, busy_test *is_busy, const void *context,
+                const char *what)
+{
+    distspawn_private_mark_wait(group->ds, true);
+
+    int rc = poll_members(group, is_busy, context, what);
+    distspawn_private_mark_wait(group->ds, false);
+    return rc;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/macros.h"
 #include "base/text.h"
 #include "launch/supplied.h"
@@ -47,7 +48,7 @@ static void supply(struct writer *writer, const char *name, const char *value)
 static void clear_inherited(struct writer *writer)
 {
     static const char *const supplied[] = {"GLOO_SOCKET_IFNAME", "JAX_LOCAL_DEVICE_IDS",
-                                           "OMP_NUM_THREADS"};
+                                           "NCCL_RAS_ADDR", "OMP_NUM_THREADS"};
     /* Left by an enclosing torchrun. The first makes rank 0 wait for a store that nobody runs. */
     static const char *const stale[] = {"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_RUN_ID",
                                         "ROLE_RANK", "ROLE_WORLD_SIZE"};
@@ -88,6 +89,23 @@ static void export_ranks(struct writer *writer, const struct launch *launch)
     set(writer, "DISTSPAWN_MODE", launch->options->node_mode ? "node" : "gpu");
     set(writer, "DISTSPAWN_LAUNCHER", launch->launcher);
     set(writer, "DISTSPAWN_SUPERVISOR", launch->supervisor);
+}
+
+/*
+ * By default all jobs on a node answer NCCL's RAS on one port, by turns. Each step gets a loopback
+ * address of its own, which needs no free port.
+ */
+static void export_ras_address(struct writer *writer, const struct launch *launch)
+{
+    char text[ERROR_MAX];
+
+    text_format(text, sizeof text, "%s %d %s", launch->launcher, launch->ports[PORT_MASTER],
+                launch->secret);
+
+    unsigned hash = text_hash(text);
+    text_format(text, sizeof text, "127.%u.%u.%u:28028", 1 + (hash >> 16) % 254, hash >> 8 & 255,
+                1 + hash % 254);
+    supply(writer, "NCCL_RAS_ADDR", text);
 }
 
 static void export_network(struct writer *writer, const struct launch *launch)
@@ -187,6 +205,7 @@ int export_task(const struct launch *launch, const struct env *env)
     clear_inherited(&writer);
     export_ranks(&writer, launch);
     export_network(&writer, launch);
+    export_ras_address(&writer, launch);
     export_resources(&writer, launch);
     export_for_jax(&writer, launch);
     export_for_python(&writer, launch);

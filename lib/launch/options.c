@@ -143,6 +143,10 @@ const char *options_conflict(const struct options *options)
 {
     if (options->no_supervise && (*options->logs || *options->show))
         return "logs= and show= have no effect under no-supervise";
+    if (options->no_supervise && (options->hang_timeout || options->hang_warn))
+        return "hang-timeout= and hang-warn= have no effect under no-supervise";
+    if (options->keep_going && options->hang_timeout)
+        return "under keep-going no rank is ended, so hang-timeout= acts as hang-warn=";
     return "";
 }
 
@@ -171,6 +175,22 @@ static bool set_kill_after(struct options *options, const char *value)
     return !value || parse_duration(value, &options->kill_after);
 }
 
+int options_kill_after(const struct options *options, int otherwise)
+{
+    return options->kill_after_chosen ? options->kill_after : otherwise;
+}
+
+static bool set_hang_timeout(struct options *options, const char *value)
+{
+    return parse_duration(value ? value : "0", &options->hang_timeout);
+}
+
+static bool set_hang_warn(struct options *options, const char *value)
+{
+    return parse_duration(value ? value : "0", &options->hang_warn);
+}
+
+#define A_DURATION "a duration such as 90, 90s, 10m or 2h, up to 1000h"
 #define FLAG(field) .flag = offsetof(struct options, field)
 
 static const struct word words[] = {
@@ -192,7 +212,12 @@ static const struct word words[] = {
     {"show", "RANKS", "only these ranks print to the console, such as 0 or 0+8-15", .set = set_show,
      .expected = "ranks and rising ranges joined by +, such as 0 or 0+8-15"},
     {"kill-after", "DURATION", "from TERM to KILL when ranks are ended, such as 90s or 10m",
-     .set = set_kill_after, .expected = "a duration such as 90, 90s, 10m or 2h, up to 1000h"},
+     .set = set_kill_after, .expected = A_DURATION},
+    {"hang-timeout", "DURATION",
+     "fail a job that makes no progress for so long, and show its stacks", .set = set_hang_timeout,
+     .expected = A_DURATION},
+    {"hang-warn", "DURATION", "the same, but only show the stacks", .set = set_hang_warn,
+     .expected = A_DURATION},
     {"supervise", .help = "the default; no-supervise runs the program as Slurm's own child",
      FLAG(no_supervise), .is_inverted = true},
     {"deterministic", .help = "make cuBLAS and NCCL repeatable", FLAG(deterministic)},

@@ -34,6 +34,7 @@ struct options {
     char show[RANK_LIST_MAX]; /* empty for all ranks */
     int kill_after;           /* seconds */
     bool kill_after_chosen;
+    int hang_timeout, hang_warn; /* seconds; 0 for never */
 };
 
 /* Applies the words on top of what options already holds. A path runs to the next comma. */
@@ -44,6 +45,9 @@ int options_add_site(struct options *options, int count, char *const words[]);
 
 /* Whether show= lets this rank print to the console. */
 bool options_shows(const struct options *options, int rank);
+
+/* The seconds of kill-after=, or the given ones without that word. */
+int options_kill_after(const struct options *options, int otherwise);
 
 /* A warning about words that defeat each other, or "". */
 const char *options_conflict(const struct options *options);

@@ -136,14 +136,16 @@ socklen_t socket_abstract_address(struct sockaddr_un *address, const char *name)
     return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1);
 }
 
-int socket_listen_local(char name[LOCAL_NAME_MAX])
+int socket_listen_local(char *name, size_t size)
 {
     struct sockaddr_un address;
+    char suffix[sizeof address.sun_path];
     unsigned long long bits;
 
     if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
         return error_errno("cannot get random bytes");
-    text_format(name, LOCAL_NAME_MAX, "distspawn-%016llx", bits);
+    text_copy(suffix, sizeof suffix, name);
+    text_format(name, size, "distspawn-%016llx%s", bits, suffix);
 
     socklen_t length = socket_abstract_address(&address, name);
     int fd = socket(AF_UNIX, STREAM, 0);

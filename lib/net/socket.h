@@ -37,8 +37,11 @@ void socket_keep_alive(int fd, int seconds);
 /* Makes an address in the abstract namespace, which leaves no file behind. Returns its length. */
 socklen_t socket_abstract_address(struct sockaddr_un *address, const char *name);
 
-/* Listens on an abstract socket, and gives its name, which nobody can have guessed. */
-int socket_listen_local(char name[LOCAL_NAME_MAX]);
+/*
+ * Listens on an abstract socket. Its name is a part that nobody can have guessed, followed by what
+ * `name` held, and is left there.
+ */
+int socket_listen_local(char *name, size_t size);
 
 /* Gives back a local connection; or closes it and gives -1, if its peer is another user. */
 int socket_if_own_user(int fd);

@@ -1,9 +1,11 @@
 #include "common/slurmctld.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include <slurm/slurm.h>
 
+#include "base/macros.h"
 #include "base/text.h"
 
 #define SINCE(major, minor) (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(major, minor, 0))
@@ -124,6 +126,35 @@ bool slurmctld_is_ending_job(struct step_id id)
 
     slurm_free_job_info_msg(info);
     return is_ending;
+}
+
+static job_step_info_response_msg_t *load_step(struct step_id id)
+{
+    job_step_info_response_msg_t *info = NULL;
+
+#if SINCE(25, 11)
+    slurm_step_id_t step = to_slurm(id.job, id.step);
+
+    slurm_get_job_steps(&step, &info, SHOW_ALL);
+#else
+    slurm_get_job_steps(0, id.job, id.step, &info, SHOW_ALL);
+#endif
+    return info;
+}
+
+double slurmctld_seconds_left(struct step_id id)
+{
+    job_info_msg_t *info = load_job(id.job);
+    const slurm_job_info_t *job = find_job(info, id.job);
+    job_step_info_response_msg_t *steps = job ? load_step(id) : NULL;
+    double left =
+        job && job->time_limit != INFINITE ? difftime(job->end_time, time(NULL)) : INFINITY;
+
+    if (steps && steps->job_step_count > 0 && steps->job_steps->time_limit < NO_VAL)
+        left = MIN(left, 60.0 * steps->job_steps->time_limit - (double)steps->job_steps->run_time);
+    slurm_free_job_step_info_response_msg(steps);
+    slurm_free_job_info_msg(info);
+    return left;
 }
 
 enum signal_result slurmctld_signal_step(struct step_id id, int signal)

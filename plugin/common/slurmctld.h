@@ -31,6 +31,9 @@ void slurmctld_node_address(char address[HOST_MAX], const char *node);
 /* Whether the job is cancelled, out of time, or in the grace time of its pre-emption. */
 bool slurmctld_is_ending_job(struct step_id id);
 
+/* Until the time limit of the job or of the step. Infinite if there is none, or no answer. */
+double slurmctld_seconds_left(struct step_id id);
+
 enum signal_result { SIGNAL_SENT, SIGNAL_FAILED, JOB_IS_ENDING };
 
 /* Signals every component of the step. It fails while slurmctld is down or the job is suspended. */

@@ -13,10 +13,10 @@
 static void encode_order(void *context, const struct order *order)
 {
     struct message message = message_start(order->type);
+    struct order copy = *order;
 
     (void)context;
-    order_codec(&message,
-                &(struct order){order->type, order->rank, order->carrier, order->verdict});
+    order_codec(&message, &copy);
     message_clear(&message);
 }
 

@@ -46,7 +46,10 @@ SEEDS = {
     ],
     "hello": [message(0, 1, 2, 0, 1000, b"n2") + message(0, *peer_info(0))],
     "join": [fields(1, 2, 4, b""), fields(0, b"", 1, 2, 4, 4000, 4001, b"", b"secret", b"1.0")],
-    "orders": [message(3, -1), message(4, -1, 3, 5, 7, 0, 0, 3, 2, 0, b"n2", *rank_exit(7 << 8))],
+    "orders": [
+        message(5, -1, 1, b"/bin"),
+        message(7, -1, 3, 5, 7, 0, 0, 3, 2, 0, b"n2", *rank_exit(7 << 8), 0, b""),
+    ],
     "tail": [
         b'\r10%\r\x1b[31m20%\x1b]0;a\a\nTraceback (most recent call last):\n  File "a"\n'
         b"Exception ignored\nTraceback (most recent call last):\nterminate called\nBroken pipe\b"

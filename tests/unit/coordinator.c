@@ -9,10 +9,12 @@
 #include <stdlib.h>
 
 #include "control/coordinator.h"
+#include "control/progress.h"
 
 #define RANKS 24
 #define KILL_AFTER 30
 #define START 1000.0 /* of the trouble */
+#define END 6000.0   /* a job that has lost messages may be watched for ever */
 
 enum scenario {
     HEALTHY,
@@ -93,8 +95,10 @@ static void obey(int id, const struct order *order)
         return;
     if (order->type == ORDER_HOLD || order->type == ORDER_RELEASE || order->type == ORDER_FINISH)
         rank->is_held = order->type == ORDER_HOLD;
-    if (order->type == ORDER_SAMPLE && is_running && isinf(rank->exit_time))
-        send_at(job.now + 300, (struct packet){.type = EVENT_STALLED, id, 1});
+    if (order->type == ORDER_SAMPLE && is_running)
+        send_at(job.now, (struct packet){.type = EVENT_PROGRESS,
+                                         id,
+                                         isinf(rank->exit_time) ? ACTIVITY_IDLE : ACTIVITY_MOVED});
     if ((order->type == ORDER_STOP || order->type == ORDER_END_STEP) && is_running &&
         !rank->was_ended) {
         rank->was_ended = true;
@@ -223,7 +227,7 @@ static bool advance(struct coordinator *coordinator)
     for (int id = 0; id < job.size; id++)
         if (!job.ranks[id].has_exited)
             next = MIN(next, job.ranks[id].exit_time);
-    if (isinf(next))
+    if (next > END)
         return false;
     job.now = next;
     for (int id = 0; id < job.size; id++) {
@@ -279,7 +283,7 @@ TEST(the_verdict_is_true_in_any_order_of_arrival)
         [KILLED_SUPERVISOR] = {CAUSE_LOST, 137, 3, 4},
         [FROZEN_NODE] = {CAUSE_LOST, 1, 10, 14},
         [PREEMPTION] = {CAUSE_SIGNAL, -1, INFINITY, INFINITY},
-        [STUCK_AFTER_SIGNAL] = {CAUSE_STALLED_AFTER_SIGNAL, -1, 300, 305},
+        [STUCK_AFTER_SIGNAL] = {CAUSE_STALLED_AFTER_SIGNAL, -1, 300, 325},
         [KILLED_STEP] = {CAUSE_NONE, -1, INFINITY, INFINITY},
     };
 

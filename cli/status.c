@@ -1,0 +1,211 @@
+/* `distspawn status`: works out which job the user means, asks it, and prints its answer. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "cli.h"
+#include "status_slurm.h"
+
+#define SQUEUE_SECONDS 20
+/* Beside a job of this machine, where Slurm's commands may be installed and have no cluster. */
+#define BRIEF_SQUEUE_SECONDS 2
+
+static const char usage[] =
+    "Usage: distspawn status [--json] [JOB[.STEP] | run-PID]\n"
+    "Show where the ranks of a running job are, and which of them holds it up.\n\n"
+    "  --json   for programs\n\n"
+    "With no argument it takes your only job, or lists them. run-PID is a distspawn run on this\n"
+    "machine. For stacks it needs py-spy beside the job's Python, or eu-stack for other "
+    "programs.\n";
+
+struct request {
+    bool wants_json;
+    struct local_jobs here;
+    struct buffer answer;
+};
+
+/* A program that wants JSON could not read a list, so for it that is an error. */
+static int finish_list(struct request *request, char *list, const char *what)
+{
+    int rc = 0;
+
+    if (request->wants_json)
+        rc = error_set(EINVAL, "there are several %s; name one of these:\n%s", what,
+                       text_trim(list));
+    else
+        printf("There are several %s. Name one of these:\n%s", what, list);
+    free(list);
+    return rc;
+}
+
+static int list_choices(struct request *request, const struct queue *queue, const char *what)
+{
+    char name[JOB_NAME_MAX], *list = NULL;
+    size_t size;
+    FILE *out = open_memstream(&list, &size);
+
+    if (!out)
+        return error_no_memory();
+    for (int i = 0; i < queue->count; i++)
+        fprintf(out, "%-14s %s\n", queue->entries[i].shown, queue->entries[i].name);
+    for (int i = 0; i < request->here.count; i++) {
+        local_job_name(name, &request->here.sockets[i]);
+        fprintf(out, "%-14s on this machine\n", name);
+    }
+    fclose(out);
+    return finish_list(request, list, what);
+}
+
+static int ask_here(struct request *request)
+{
+    if (request->here.count > 1)
+        return list_choices(request, &(struct queue){0}, "launchers");
+    return local_job_ask(request->here.sockets, request->wants_json, &request->answer);
+}
+
+static int ask_step(struct request *request, const struct queue_entry *job,
+                    const struct queue_entry *step)
+{
+    char name[2 * JOB_NAME_MAX];
+
+    text_format(name, sizeof name, "%s.%s", job->id, step->id);
+    local_jobs_select(&request->here, name);
+    return request->here.count > 0
+               ? ask_here(request)
+               : queue_ask_step(job, step, request->wants_json, &request->answer);
+}
+
+/* With no step named, the batch script counts only if nothing else runs. */
+static int ask_job(struct request *request, const struct queue_entry *job, const char *wanted)
+{
+    struct queue steps = {0};
+    int kept = 0, rc = job->is_suspended ? error_set(EAGAIN, "job %s is suspended", job->shown)
+                                         : queue_list_steps(&steps, job->id);
+
+    for (int i = 0; i < steps.count; i++)
+        if (wanted ? strcasecmp(steps.entries[i].id, wanted) == 0
+                   : steps.count == 1 || strcmp(steps.entries[i].id, "batch") != 0)
+            steps.entries[kept++] = steps.entries[i];
+    steps.count = kept;
+    if (rc == 0 && kept == 0) {
+        rc = error_set(ESRCH, "job %s has no running step%s%.20s", job->shown, wanted ? " " : "",
+                       wanted ? wanted : "");
+    } else if (rc == 0 && kept == 1) {
+        rc = ask_step(request, job, steps.entries);
+    } else if (rc == 0) {
+        request->here.count = 0;
+        rc = list_choices(request, &steps, "steps");
+    }
+    buffer_clear(&steps.memory);
+    return rc;
+}
+
+static int ask_named(struct request *request, char *name)
+{
+    struct local_jobs exact;
+    struct queue jobs;
+
+    local_jobs_find(&exact);
+    local_jobs_select(&exact, name);
+    if (exact.count > 0) {
+        buffer_clear(&request->here.memory);
+        request->here = exact;
+        return ask_here(request);
+    }
+    buffer_clear(&exact.memory);
+    if (strncasecmp(name, "run-", 4) == 0)
+        return error_set(ESRCH, "you have no %.40s on this machine", name);
+
+    char *step = name, *job = strsep(&step, ".");
+    int rc = queue_list_jobs(&jobs, SQUEUE_SECONDS), i = 0;
+    if (step)
+        step[strcspn(step, "+")] = '\0';
+    while (i < jobs.count && strcmp(jobs.entries[i].id, job) != 0 &&
+           strcmp(jobs.entries[i].shown, job) != 0)
+        i++;
+    if (rc == 0 && i == jobs.count)
+        rc = error_set(
+            ESRCH, "you have no running job %.40s; only a job's owner can ask for its status", job);
+    if (rc == 0)
+        rc = ask_job(request, &jobs.entries[i], step);
+    buffer_clear(&jobs.memory);
+    return rc;
+}
+
+static int ask_only_job(struct request *request)
+{
+    struct local_jobs *here = &request->here;
+    struct queue jobs;
+    int outside = 0,
+        rc = queue_list_jobs(&jobs, here->count ? BRIEF_SQUEUE_SECONDS : SQUEUE_SECONDS);
+
+    if (rc == -ENOENT || here->count > 0)
+        rc = 0;
+    for (int i = 0; i < here->count; i++)
+        outside += !*here->sockets[i].step;
+    if (jobs.count == 1 && outside == 0) {
+        rc = ask_job(request, jobs.entries, NULL);
+    } else if (jobs.count == 0 && here->count == 1) {
+        rc = ask_here(request);
+    } else if (jobs.count + here->count > 0) {
+        if (jobs.count > 0)
+            local_jobs_select(here, ""); /* the others are among Slurm's */
+        rc = list_choices(request, &jobs, "jobs");
+    } else if (rc == 0) {
+        rc = error_set(ESRCH, "you have no running job, in Slurm or on this machine");
+    }
+    buffer_clear(&jobs.memory);
+    return rc;
+}
+
+/* This is a step of the user's job, which a failure would mark, so it always succeeds. */
+static void answer_on_node(struct request *request, const char *step)
+{
+    fputs(MARK_STARTED, stdout);
+    fflush(stdout);
+    local_jobs_select(&request->here, step);
+    if (request->here.count == 0) {
+        fputs(MARK_ABSENT, stdout);
+    } else if (local_job_ask(request->here.sockets, request->wants_json, &request->answer) < 0) {
+        printf(MARK_ERROR "%s\n", error_text());
+    } else {
+        fputs(MARK_ANSWER, stdout);
+        fwrite(request->answer.bytes, 1, request->answer.size, stdout);
+    }
+    fputs(MARK_END, stdout);
+}
+
+int status_main(int argc, char **argv)
+{
+    static const struct option names[] = {
+        {"json", no_argument, NULL, 'j'}, {"on-node", required_argument, NULL, 'n'}, {0}};
+    struct request request = {0};
+    bool is_on_node = false;
+    char *name = NULL;
+    int rc = 0;
+
+    /* Options may follow the job's name. */
+    while (optind < argc) {
+        int option = cli_next_option(argc, argv, "", names, usage);
+
+        is_on_node |= option == 'n';
+        request.wants_json |= option == 'j' || (option == 'n' && strcmp(optarg, "json") == 0);
+        if (option < 0 && optind < argc && name)
+            cli_usage_error("status takes one job, but was also given '%s'", argv[optind]);
+        if (option < 0 && optind < argc)
+            name = text_trim(argv[optind++]);
+    }
+    if (name && !*name)
+        cli_usage_error("the job's name is empty");
+    local_jobs_find(&request.here);
+    if (is_on_node && name)
+        answer_on_node(&request, name);
+    else if ((rc = name ? ask_named(&request, name) : ask_only_job(&request)) == 0 &&
+             request.answer.size)
+        fwrite(request.answer.bytes, 1, request.answer.size, stdout);
+    buffer_clear(&request.answer);
+    buffer_clear(&request.here.memory);
+    return rc < 0 ? cli_report() : EXIT_SUCCESS;
+}

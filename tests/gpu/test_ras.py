@@ -1,0 +1,48 @@
+"""Hangs that only NCCL's RAS can explain, on the real NCCL over the CUDA stand-in."""
+
+import pytest
+
+from harness import BUILD, DS, RUN, STATUS, real_nccl, while_running
+
+BEHIND = BUILD / "tests/gpu/behind"
+STEP = "--mpi=pmix -w n1,n2 -n4 --gpus-per-node=2"
+
+
+@pytest.mark.parametrize("nccl", ["installed", "new"])
+def test_a_rank_that_is_behind_fails_the_job(cluster, nccl):
+    result = cluster.run(f"{DS}=hang-timeout=4 {STEP} {real_nccl(nccl)} {BEHIND} 2", 124, 120)
+    assert "rank 2 on n2 hangs" in result.verdict and "Rank 2 is behind: NCCL's RAS" in result.err
+
+
+@pytest.mark.parametrize(("nccl", "behind"), [("installed", -1), ("old", 1)])
+def test_without_counts_that_differ_spinning_ranks_are_left_alone(cluster, nccl, behind):
+    job = f"{DS}=hang-timeout=2 {STEP} {real_nccl(nccl)} {BEHIND} {behind}"
+    out = cluster.run(while_running(job, f"sleep 6; {STATUS}; kill -0 $job"), timeout=120).out
+    assert "singles out no rank" in out
+
+
+def test_a_rank_that_is_absent(cluster):
+    """Only its RAS thread is held, as by a driver that has seized up."""
+    hold = cluster.script(
+        "hold.py",
+        """#!/usr/bin/python3
+import ctypes, pathlib, sys, time
+for process in pathlib.Path("/proc").glob("[0-9]*/task/*/comm"):
+    variables = process.with_name("environ")
+    if "RAS" in process.read_text() and b"\\0RANK=1\\0" in variables.read_bytes():
+        assert ctypes.CDLL(None).ptrace(0x4206, int(process.parent.name), 0, 0) == 0  # SEIZE
+        assert ctypes.CDLL(None).ptrace(0x4207, int(process.parent.name), 0, 0) == 0  # INTERRUPT
+        time.sleep(600)
+""",
+    )
+    job = f"{DS} {STEP} env NCCL_SET_THREAD_NAME=1 {real_nccl()} {BEHIND} -1"
+    out = cluster.run(while_running(job, f"{hold} & sleep 1; {STATUS}; kill $!"), timeout=120).out
+    assert "Rank 1 does not answer NCCL's RAS" in out
+
+
+def test_each_step_has_its_own_address(cluster):
+    launches = f"{DS} -N2", f"{DS} -N2", f"{DS} -n1 {RUN} -n2"
+    addresses = [set(cluster.tasks(launch).values("NCCL_RAS_ADDR").split()) for launch in launches]
+    assert all(len(step) == 1 for step in addresses) and len(set.union(*addresses)) == 3
+    own = cluster.tasks(f"NCCL_RAS_ADDR=localhost:4000 {DS} -n1")
+    assert own.values("NCCL_RAS_ADDR") == "localhost:4000"

@@ -82,7 +82,7 @@ static int ask_job(struct request *request, const struct queue_entry *job, const
 {
     struct queue steps = {0};
     int kept = 0, rc = job->is_suspended ? error_set(EAGAIN, "job %s is suspended", job->shown)
-                                         : queue_list_steps(&steps, job->id);
+                                         : queue_list_steps(&steps, job);
 
     for (int i = 0; i < steps.count; i++)
         if (wanted ? strcasecmp(steps.entries[i].id, wanted) == 0
@@ -100,6 +100,16 @@ static int ask_job(struct request *request, const struct queue_entry *job, const
     }
     buffer_clear(&steps.memory);
     return rc;
+}
+
+/* A component of a heterogeneous job, as 12+1 or by its own number, stands for the whole. */
+static bool is_named(const struct queue_entry *job, const char *name)
+{
+    char *rest;
+    long component = strtol(name, &rest, 10) - strtol(job->id, NULL, 10);
+
+    return strcmp(job->shown, name) == 0 ||
+           ((!*rest || *rest == '+') && component >= 0 && component <= job->last_component);
 }
 
 static int ask_named(struct request *request, char *name)
@@ -122,8 +132,7 @@ static int ask_named(struct request *request, char *name)
     int rc = queue_list_jobs(&jobs, SQUEUE_SECONDS), i = 0;
     if (step)
         step[strcspn(step, "+")] = '\0';
-    while (i < jobs.count && strcmp(jobs.entries[i].id, job) != 0 &&
-           strcmp(jobs.entries[i].shown, job) != 0)
+    while (i < jobs.count && !is_named(&jobs.entries[i], job))
         i++;
     if (rc == 0 && i == jobs.count)
         rc = error_set(

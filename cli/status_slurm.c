@@ -75,6 +75,23 @@ static void take_field(char *field, size_t size, char **line)
     text_copy(field, size, text ? text : "");
 }
 
+/* A heterogeneous job or step is listed once for each component, of which the first is kept. */
+static void add_entry(struct queue *queue, const struct queue_entry *entry)
+{
+    for (struct queue_entry *old = queue->entries; old < queue->entries + queue->count; old++) {
+        if (strcmp(old->id, entry->id) == 0) {
+            int last_component = MAX(old->last_component, entry->last_component);
+
+            if (strverscmp(entry->shown, old->shown) < 0)
+                *old = *entry;
+            old->last_component = last_component;
+            return;
+        }
+    }
+    queue->count += buffer_append(&queue->memory, entry, sizeof *entry);
+    queue->entries = (struct queue_entry *)queue->memory.bytes;
+}
+
 /* Each line is SHOWN|DETAIL|NAME. The name comes last, as it may hold anything. */
 static int list(struct queue *queue, char *const argv[], double seconds,
                 bool (*complete)(struct queue_entry *entry))
@@ -90,21 +107,21 @@ static int list(struct queue *queue, char *const argv[], double seconds,
         take_field(entry.nodes, sizeof entry.nodes, &line);
         text_copy(entry.name, sizeof entry.name, line ? line : "");
         if (line && complete(&entry))
-            queue->count += buffer_append(&queue->memory, &entry, sizeof entry);
+            add_entry(queue, &entry);
     }
-    queue->entries = (struct queue_entry *)queue->memory.bytes;
     free(output);
     return rc;
 }
 
-/* The detail is "NUMBER STATE". A heterogeneous job goes by its first component. */
+/* The detail is "NUMBER STATE". A heterogeneous job goes by the number of its first component. */
 static bool complete_job(struct queue_entry *job)
 {
     char *component = strchr(job->shown, '+');
 
-    text_format(job->id, sizeof job->id, "%.*s", (int)strcspn(job->nodes, " "), job->nodes);
+    job->last_component = component ? (int)strtol(component, NULL, 10) : 0;
+    text_format(job->id, sizeof job->id, "%ld", strtol(job->nodes, NULL, 10) - job->last_component);
     job->is_suspended = strstr(job->nodes, " S");
-    return !component || strcmp(component, "+0") == 0;
+    return true;
 }
 
 int queue_list_jobs(struct queue *queue, double seconds)
@@ -123,23 +140,17 @@ static bool complete_step(struct queue_entry *step)
     return text_to_int(step->id, 0, INT_MAX, &(int){0}) || strcmp(step->id, "batch") == 0;
 }
 
-int queue_list_steps(struct queue *queue, const char *job)
+int queue_list_steps(struct queue *queue, const struct queue_entry *job)
 {
-    int kept = 0,
-        rc = list(queue, (char *[]){"squeue", "-ahs", "-j", (char *)job, "-o%i|%N|%j", NULL},
-                  QUERY_SECONDS, complete_step);
+    char numbers[2048] = "";
 
-    /* A heterogeneous step is listed once for each component. */
-    for (int i = 0; i < queue->count; i++) {
-        int first = 0;
-
-        while (first < kept && strcmp(queue->entries[first].id, queue->entries[i].id) != 0)
-            first++;
-        if (first == kept)
-            queue->entries[kept++] = queue->entries[i];
-    }
-    queue->count = kept;
-    return rc;
+    for (int i = 0; i <= job->last_component; i++)
+        text_append(numbers, sizeof numbers, "%s%ld", i ? "," : "", strtol(job->id, NULL, 10) + i);
+    /* The number of an array's last task is also that of the whole array. */
+    if (strchr(job->shown, '_'))
+        text_copy(numbers, sizeof numbers, job->shown);
+    return list(queue, (char *[]){"squeue", "-ahs", "-j", numbers, "-o%i|%N|%j", NULL},
+                QUERY_SECONDS, complete_step);
 }
 
 struct search {
@@ -188,8 +199,7 @@ static void try_next_node(struct search *search)
     command_start(&search->tries[search->count++], argv, clean_environment(), search->errors);
 }
 
-/* What lies between the mark and the end, or NULL. A task's prolog may have printed something too.
- */
+/* What lies between the mark and the end, or NULL. A task's prolog may have printed too. */
 static const char *find_part(const struct command *command, const char *mark, size_t *size)
 {
     const struct buffer *output = &command->output;
@@ -272,7 +282,7 @@ int queue_ask_step(const struct queue_entry *job, const struct queue_entry *step
     if (rc == 0 && readlink("/proc/self/exe", search.program, PATH_MAX - 1) < 0)
         rc = error_errno("cannot find this program's own file");
     text_format(search.step, sizeof search.step, "%s.%s", job->id, step->id);
-    if (strchr(job->shown, '+'))
+    if (job->last_component > 0)
         text_format(search.component, sizeof search.component, "--het-group=%ld",
                     find_component(job, step));
     search.nodes = nodes;

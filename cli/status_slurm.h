@@ -21,6 +21,7 @@ struct queue_entry {
     char shown[JOB_NAME_MAX]; /* such as 12_3 or 12+0.1 */
     char name[64];
     bool is_suspended;
+    int last_component; /* of a heterogeneous job, whose components have the following numbers */
     char nodes[1024];
 };
 
@@ -34,7 +35,7 @@ struct queue {
 int queue_list_jobs(struct queue *queue, double seconds);
 
 /* The job's numbered steps, and its batch script. */
-int queue_list_steps(struct queue *queue, const char *job);
+int queue_list_steps(struct queue *queue, const struct queue_entry *job);
 
 /* Appends the answer of a step, by way of one of its nodes. */
 int queue_ask_step(const struct queue_entry *job, const struct queue_entry *step, bool wants_json,

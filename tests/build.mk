@@ -95,7 +95,9 @@ tests_unit_kernels_LDADD = lib/libjob.la -lm
 
 if WITH_CMOCKA
 unit_programs += tests/unit/alone tests/unit/options tests/unit/rank_info tests/unit/shares
-unit_programs += tests/unit/coordinator tests/unit/quotes
+unit_programs += tests/unit/coordinator tests/unit/hangs tests/unit/quotes tests/unit/stacks
+tests_unit_hangs_LDADD = lib/libcore.la $(CMOCKA_LIBS)
+tests_unit_stacks_LDADD = lib/libcore.la $(CMOCKA_LIBS)
 tests_unit_coordinator_LDADD = lib/libcore.la $(CMOCKA_LIBS)
 tests_unit_quotes_LDADD = lib/libcore.la $(CMOCKA_LIBS)
 tests_unit_alone_SOURCES = tests/unit/alone.c tests/unit/unit.h

@@ -12,7 +12,8 @@
 /* If the others wait so much, half of a moving job may be suspected, and not only a quarter. */
 #define LONG_WAIT 80
 #define SAMPLES_MIN 5
-#define DEVIATIONS 5
+/* How likely chance may be to single out any rank of an even job. */
+#define FALSE_ALARM 0.001
 
 typedef bool rule(const struct diagnosis *diagnosis, int rank);
 
@@ -65,18 +66,31 @@ static bool is_behind_in_nccl(const struct diagnosis *d, int rank)
     return is_reported(d, rank, false);
 }
 
-/* Among many ranks, chance alone would give a few samples of some rank that show no wait. */
+/* The binomial probability that a rank which waits so much is seen to wait as little as this. */
+static double chance_of_waiting_less(const struct snapshot *snapshot, double share)
+{
+    int samples = snapshot->wait_samples, waits = (snapshot->wait_percent * samples + 50) / 100;
+    double term = 1, sum = 0;
+
+    for (int i = 0; i < samples; i++)
+        term *= 1 - share;
+    for (int i = 0; i <= waits; i++) {
+        sum += term;
+        term *= share / (1 - share) * (samples - i) / (i + 1);
+    }
+    return sum;
+}
+
 static bool is_awaited(const struct diagnosis *d, int rank)
 {
     const struct snapshot *snapshot = &d->snapshots[rank];
-    int gap = d->usual_wait - snapshot->wait_percent, usual = MIN(d->usual_wait, 90);
+    /* The median of a few samples may be too high by half a sample. */
+    double share = (MIN(d->usual_wait, 90) - 5) / 100.0;
 
     if (!is_live(snapshot) || !snapshot->is_final || snapshot->wait_percent > SUSPECT_WAIT_MAX ||
-        gap < WAIT_GAP)
+        d->usual_wait - snapshot->wait_percent < WAIT_GAP)
         return false;
-    return d->is_settled ||
-           (snapshot->wait_samples >= SAMPLES_MIN &&
-            gap * gap * snapshot->wait_samples >= DEVIATIONS * DEVIATIONS * usual * (100 - usual));
+    return d->is_settled || chance_of_waiting_less(snapshot, share) * d->live <= FALSE_ALARM;
 }
 
 static bool is_elsewhere(const struct diagnosis *d, int rank)

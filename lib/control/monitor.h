@@ -44,8 +44,7 @@ double monitor_tick(struct monitor *monitor, double now);
 
 void monitor_expect_limit(struct monitor *monitor, double time);
 
-/* From now on it only measures for how long the ranks are idle, as they may be saving in silence.
- */
+/* From now on it only measures how long the ranks are idle, as they may be saving in silence. */
 void monitor_after_signal(struct monitor *monitor);
 double monitor_idle_seconds(const struct monitor *monitor);
 void monitor_forget_idleness(struct monitor *monitor);

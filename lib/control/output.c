@@ -56,8 +56,7 @@ static size_t writable_size(const struct console *console)
     return line_end ? line_end + 1 - queue->bytes : PIPE_BUF;
 }
 
-/* The reader has gone, as after `| head`. The workers get the SIGPIPE that they would without us.
- */
+/* The reader has gone, as after `| head`. The workers get SIGPIPE, as they would without us. */
 static void close_sources(struct console *console)
 {
     FOR_EACH_STREAM(stream, console->output)

@@ -20,7 +20,6 @@ struct stack {
     enum stack_wait wait;
 };
 
-/* These take what `py-spy dump --full-filenames` and `eu-stack -1 -m -s -i` print, and change it.
- */
+/* These read, and change, what `py-spy dump --full-filenames` and `eu-stack -1 -m -s -i` print. */
 void stack_parse_python(struct stack *stack, char *output);
 void stack_parse_native(struct stack *stack, char *output);

@@ -10,8 +10,7 @@
 #define TAIL_MAX (64 * KIB)
 #define LINE_MAX_BYTES 2000
 #define QUOTED_LINES 10
-/* A traceback that more lines than this have followed was handled, and is not why the rank ended.
- */
+/* A traceback that more lines than this follow was handled, and is not why the rank ended. */
 #define TRAILING_LINES 100
 /* MPI's help for a lost peer, which has no traceback, is about this long. */
 #define SEARCHED_LINES 30

@@ -33,8 +33,7 @@ void message_text(struct message *message, char *text, size_t capacity);
 /* Received bytes are not copied: they last as long as the message. */
 void message_bytes(struct message *message, const char **bytes, size_t *size);
 
-/* The size of a whole message, from its header. -EPROTO for a foreign one, or one over the limit.
- */
+/* The size of a whole message, from its header. -EPROTO if it is foreign or over the limit. */
 int message_size(const char header[MESSAGE_HEADER_SIZE], size_t limit);
 
 /* For reading a message in place. It is broken unless the bytes are exactly one message. */

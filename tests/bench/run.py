@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import failures
+import hangs
 from timing import HERE, PYTHON, SCRATCH, TOOLS, interleave, race, run, target
 
 sys.path.insert(0, str(HERE.parent))
@@ -215,12 +216,13 @@ def nccl_call(repeats):
 def main():
     benchmarks = [launch, torch_start, plan, one_node, two_nodes, crowded, start, launcher, python]
     benchmarks += [nccl_call, failures.ending, failures.at_rest, failures.coordinator]
+    benchmarks += [hangs.watching, hangs.status]
     usual = [benchmark.__name__ for benchmark in benchmarks]
-    benchmarks.append(failures.verdicts)
+    benchmarks += [failures.verdicts, hangs.hangs, hangs.false_alarms]
     names = [benchmark.__name__ for benchmark in benchmarks]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "names", nargs="*", help=f"of {', '.join(names)} (default: all but the last)"
+        "names", nargs="*", help=f"of {', '.join(names)} (default: all but the last three)"
     )
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--json", type=Path, help="also write the figures here, for chart.py")

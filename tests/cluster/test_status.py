@@ -161,6 +161,18 @@ def test_a_heterogeneous_step(cluster):
     assert ask(cluster, second, count=2)[1]["suspects"] == [0]
 
 
+def test_each_task_of_an_array(cluster):
+    """The last task has the array's own number."""
+    job = f"bash -c 'mkdir -p t$0; cd t$0; exec {HANGING} lock $0 2' $SLURM_ARRAY_TASK_ID"
+    script = cluster.script("script", f"{DS} {job}")
+    array = cluster.run(f"sbatch --parsable -a 0-1 -N1 -n2 {script}").out.strip()
+    cluster.run("until [[ -e t0/up0 && -e t1/up1 ]]; do sleep 0.1; done; sleep 0.5")
+    answers = cluster.together(*(f"{STATUS} --json {array}_{task} >{task}" for task in (0, 1)))
+    assert answers.status == [0, 0], answers.err
+    for task in 0, 1:
+        assert json.loads((cluster.cwd / str(task)).read_text())["suspects"] == [task]
+
+
 def test_only_the_owner_is_answered(cluster):
     other = "setpriv --reuid=1 --regid=1 --clear-groups"
     need(cluster.run(f"{other} true", status=None).status == 0, "a second user in the cluster")

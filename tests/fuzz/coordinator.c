@@ -6,7 +6,7 @@
 
 static void ignore_warning(const char *text)
 {
-    assert(strlen(text) < ERROR_MAX);
+    assert(strlen(text) < ERROR_MAX + PICTURE_MAX);
 }
 
 static void ignore_end_step(void)

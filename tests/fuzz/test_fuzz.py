@@ -34,6 +34,11 @@ def peer_info(rank_count):
 
 
 JOINED = b"".join(message(0, rank, 0, b"n1") for rank in range(3))
+SNAPSHOT = 1, 3, 7, 7, 0, 1, 1, 50, 9, 0, b"f (a.py:1)\n", b"2 8 g\n", b" ::1 "
+SNAPSHOTS = b"".join(
+    message(8, rank, 1, b"n1", *SNAPSHOT) + message(9, rank, 1, b"n1", 5, 1, 0, 7, b"::1")
+    for rank in range(3)
+)
 SEEDS = {
     "addresses": [b"[::1]:29500", b"n1,n2,4000,4001,1", b"distspawn-rendezvous-1 4000 secret n1"],
     "environment": [
@@ -43,12 +48,19 @@ SEEDS = {
     "coordinator": [
         JOINED + message(1, 1, 0, b"n1", *rank_exit(7 << 8)) + message(2, 0, 15, b"n1"),
         JOINED + message(1, 0, 0, b"n1", *rank_exit(0)) + message(1, 2, 0, b"", *rank_exit(6, 2)),
+        JOINED + message(10, 0, 1, b"n1", 0, b"/bin") + SNAPSHOTS,
     ],
     "hello": [message(0, 1, 2, 0, 1000, b"n2") + message(0, *peer_info(0))],
     "join": [fields(1, 2, 4, b""), fields(0, b"", 1, 2, 4, 4000, 4001, b"", b"secret", b"1.0")],
     "orders": [
         message(5, -1, 1, b"/bin"),
         message(7, -1, 3, 5, 7, 0, 0, 3, 2, 0, b"n2", *rank_exit(7 << 8), 0, b""),
+    ],
+    "stacks": [
+        b"\nThread 1\n    f (/a-packages/torch/cuda/b.py:1)\n    wrapper (a.py:2)\n",
+        b"#0 0x1 MPI_Wait@V - /libmpi.so\n#1 0x2 main(int) - /a\n    a.c:1:2\n",
+        b"#0 INCOMPLETE\n  Rank 1 by process 7 on node ::1%e\n"
+        b"#1\n  Rank 2 has launched up to operation 4 by process 8 on node 10.0.0.1\n",
     ],
     "tail": [
         b'\r10%\r\x1b[31m20%\x1b]0;a\a\nTraceback (most recent call last):\n  File "a"\n'

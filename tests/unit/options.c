@@ -46,6 +46,9 @@ TEST(durations_and_lists_of_ranks)
     assert_int_equal(parsed("kill-after=2h").kill_after, 7200);
     assert_true(parsed("kill-after=0s").kill_after_chosen);
     assert_false(parsed("kill-after=5,no-kill-after").kill_after_chosen);
+    assert_int_equal(parsed("Hang-Timeout = 10m").hang_timeout, 600);
+    assert_int_equal(parsed("hang-warn=90,hang-timeout=2h,no-hang-timeout").hang_warn, 90);
+    assert_int_equal(parsed("hang-timeout=2h,no-hang-timeout").hang_timeout, 0);
     assert_string_equal(options.logs, "my logs");
     assert_true(options.no_supervise && !parsed("no-supervise,supervise").no_supervise);
     for (int rank = 0; rank < 20; rank++)

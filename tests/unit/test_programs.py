@@ -9,7 +9,18 @@ from harness import BUILD, PROPERTIES, SOURCE, need, run
 
 
 @pytest.mark.parametrize(
-    "name", ["options", "shares", "rank_info", "alone", "coordinator", "quotes", "slurm_conf"]
+    "name",
+    [
+        "options",
+        "shares",
+        "rank_info",
+        "alone",
+        "coordinator",
+        "hangs",
+        "quotes",
+        "stacks",
+        "slurm_conf",
+    ],
 )
 def test_unit(name):
     need((BUILD / "tests/unit" / name).exists(), "cmocka and Slurm's headers")

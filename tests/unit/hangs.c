@@ -1,0 +1,182 @@
+/* Simulated jobs of up to a thousand ranks: when one counts as hung, and what its picture says. */
+#include "unit.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "control/coordinator.h"
+#include "control/diagnosis.h"
+#include "control/progress.h"
+
+#define RANKS 1000
+#define TROUBLE_TIME 5000.0
+
+static struct {
+    int size;
+    enum activity first, others; /* from the start of the trouble */
+    double now, stop_time, sample_time, inspection_time;
+    int inspection;
+} job;
+
+static void on_order(void *context, const struct order *order)
+{
+    (void)context;
+    if (order->type == ORDER_SAMPLE)
+        job.sample_time = job.now;
+    if (order->type == ORDER_STOP)
+        job.stop_time = MIN(job.stop_time, job.now);
+    if (order->type == ORDER_INSPECT) {
+        job.inspection_time = job.now + INSPECTION_SECONDS;
+        job.inspection = order->value;
+    }
+}
+
+static void tell(struct coordinator *coordinator, int type, int rank, int value)
+{
+    static struct event event = {.snapshot = {.is_final = true, .state = STATE_BLOCKED}};
+
+    event.type = type;
+    event.rank = rank;
+    event.value = value;
+    coordinator_handle(coordinator, &event, job.now);
+}
+
+static void answer(struct coordinator *coordinator)
+{
+    for (int rank = 0; rank < job.size; rank++) {
+        enum activity activity = job.now < TROUBLE_TIME ? ACTIVITY_MOVED
+                                 : rank == 0            ? job.first
+                                                        : job.others;
+
+        if (activity != ACTIVITY_SILENT && job.now == job.sample_time)
+            tell(coordinator, EVENT_PROGRESS, rank, activity);
+        if (activity != ACTIVITY_SILENT && job.now == job.inspection_time) {
+            tell(coordinator, EVENT_SNAPSHOT, rank, job.inspection);
+            tell(coordinator, EVENT_NCCL, rank, job.inspection);
+        }
+    }
+}
+
+/* How long after the start of the trouble the job is ended, which may be never. */
+static double seconds_until_stop(int timeout, enum activity first, enum activity others)
+{
+    struct coordinator *coordinator = coordinator_create(&(struct coordinator_settings){
+        4, .is_step = true, .hang_timeout = timeout, .issue = on_order});
+
+    job = (typeof(job)){4, first, others, .stop_time = INFINITY, -1, -1};
+    for (int rank = 0; rank < job.size; rank++)
+        tell(coordinator, EVENT_JOINED, rank, 0);
+    while (job.now < TROUBLE_TIME + 10 * timeout + 60 && isinf(job.stop_time)) {
+        coordinator_tick(coordinator, job.now);
+        answer(coordinator);
+
+        double next = coordinator_tick(coordinator, job.now);
+        assert_true(next > job.now);
+        job.now = job.inspection_time > job.now ? MIN(next, job.inspection_time) : next;
+    }
+    coordinator_destroy(coordinator);
+    return job.stop_time - TROUBLE_TIME;
+}
+
+TEST(a_hang_is_ended_neither_early_nor_late)
+{
+    static const enum activity hangs[][2] = {
+        {ACTIVITY_IDLE, ACTIVITY_IDLE},       {ACTIVITY_POLLING, ACTIVITY_IDLE},
+        {ACTIVITY_IDLE, ACTIVITY_POLLING},    {ACTIVITY_STOPPED, ACTIVITY_IDLE},
+        {ACTIVITY_STOPPED, ACTIVITY_POLLING}, {ACTIVITY_SILENT, ACTIVITY_IDLE},
+        {ACTIVITY_SILENT, ACTIVITY_POLLING}};
+
+    for (int timeout = 1; timeout < 4000; timeout += 1 + timeout / 2) {
+        for (int i = 0; i < LENGTH(hangs); i++) {
+            double seconds = seconds_until_stop(timeout, hangs[i][0], hangs[i][1]);
+
+            if (seconds < timeout || seconds > 1.2 * timeout + 10)
+                fail_msg("hang %d, with a timeout of %d s, took %.1f s", i, timeout, seconds);
+        }
+    }
+}
+
+TEST(a_job_that_works_polls_or_is_paused_is_never_ended)
+{
+    static const enum activity healthy[][2] = {
+        {ACTIVITY_MOVED, ACTIVITY_IDLE},      {ACTIVITY_MOVED, ACTIVITY_SILENT},
+        {ACTIVITY_BUSY, ACTIVITY_IDLE},       {ACTIVITY_POLLING, ACTIVITY_POLLING},
+        {ACTIVITY_STOPPED, ACTIVITY_STOPPED}, {ACTIVITY_SILENT, ACTIVITY_SILENT}};
+
+    for (int timeout = 1; timeout < 4000; timeout *= 7)
+        for (int i = 0; i < LENGTH(healthy); i++)
+            assert_true(isinf(seconds_until_stop(timeout, healthy[i][0], healthy[i][1])));
+}
+
+static struct snapshot snapshots[RANKS];
+
+/* Gives the number of suspects, and the picture. */
+static int diagnose(char picture[PICTURE_MAX])
+{
+    static struct rank ranks[RANKS];
+    struct inspection inspection = {.size = RANKS, .snapshots = snapshots};
+    struct diagnosis diagnosis;
+    FILE *out = fmemopen(picture, PICTURE_MAX, "w");
+
+    assert_true(diagnosis_make(&diagnosis, &inspection, ranks));
+    diagnosis_print(&diagnosis, 5, "", out);
+    fclose(out);
+    diagnosis_clear(&diagnosis);
+    return diagnosis.suspects.count;
+}
+
+static void sample_waits(struct snapshot *snapshot, double share, unsigned short random[3])
+{
+    int waits = 0;
+
+    *snapshot = (struct snapshot){true, STATE_RUNNING, .has_moved = true, .wait_samples = 10};
+    for (int i = 0; i < snapshot->wait_samples; i++)
+        waits += erand48(random) < share;
+    snapshot->wait_percent = 100 * waits / snapshot->wait_samples;
+}
+
+TEST(chance_makes_no_suspect_in_an_even_job)
+{
+    unsigned short random[3] = {1, 2, 3};
+    char picture[PICTURE_MAX];
+
+    for (int percent = 0; percent <= 100; percent++) {
+        for (int rank = 0; rank < RANKS; rank++)
+            sample_waits(&snapshots[rank], percent / 100.0, random);
+        assert_int_equal(diagnose(picture), 0);
+    }
+    sample_waits(&snapshots[617], 0, random);
+    assert_int_equal(diagnose(picture), 1);
+    assert_non_null(strstr(picture, "Rank 617 is slow"));
+}
+
+TEST(a_thousand_different_ranks_fit_on_a_screen)
+{
+    char picture[PICTURE_MAX];
+    int lines = 0;
+
+    for (int rank = 0; rank < RANKS; rank++) {
+        snapshots[rank] =
+            (struct snapshot){true, rank % 3 ? STATE_BLOCKED : STATE_STOPPED, .troubles = ~0};
+        text_format(snapshots[rank].stack, STACK_MAX, "f (a.py:%d)\n", rank % 400);
+        text_format(snapshots[rank].children, STACK_MAX, "1 7 g\n2 8 h\n");
+    }
+    assert_int_equal(diagnose(picture), 334);
+    for (const char *c = picture; *c; c++)
+        lines += *c == '\n';
+    assert_in_range(lines, 10, 24);
+    assert_non_null(strstr(picture, "334 ranks 0,3,6,"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_hang_is_ended_neither_early_nor_late),
+        cmocka_unit_test(a_job_that_works_polls_or_is_paused_is_never_ended),
+        cmocka_unit_test(chance_makes_no_suspect_in_an_even_job),
+        cmocka_unit_test(a_thousand_different_ranks_fit_on_a_screen),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

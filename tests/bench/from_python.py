@@ -1,4 +1,4 @@
-"""from_python.py allreduce|step distspawn|Gloo: prints the seconds that one takes."""
+"""from_python.py allreduce|step distspawn|Gloo [ROUNDS]: prints the seconds that one takes."""
 
 import sys
 import time
@@ -9,7 +9,7 @@ import torch.distributed as dist
 import distspawn
 import distspawn.torch
 
-ROUNDS = 20
+ROUNDS = int(sys.argv[3]) if len(sys.argv) > 3 else 20
 
 
 def allreduce(job, ours):

@@ -1,6 +1,5 @@
 """The benchmarks of hang detection: how true it is, how soon it comes, and what it costs."""
 
-import json
 import random
 import re
 import shlex
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from failures import LAUNCHES, RUN
-from timing import HERE, PYTHON, SCRATCH, race, run, target
+from timing import FROM_PYTHON, HERE, PYTHON, SCRATCH, race, run, target
 
 SEEDS = 100
 TIMEOUT = 5
@@ -104,9 +103,10 @@ def watching(repeats):
     print(f"\nsrun, the relay and the supervisors take {shares[0]:.3%} of each rank's CPU, and")
     print(f"  {shares[1]:.3%} with hang-timeout=; target 0.5%: {target(shares[1] < 0.005)}")
 
-    work = f"-N1 -n2 {PYTHON} {HERE}/from_python.py step Gloo"
-    package = f"env PYTHONPATH={HERE}/../../contrib/python/src"
-    contestants = {w: f"{package} srun --distspawn={w} {work}" for w in ("gpu", "hang-timeout=25")}
+    work = f"-N1 -n2 {FROM_PYTHON} step Gloo 100"
+    contestants = {
+        words: f"srun --distspawn={words} {work}" for words in ("gpu", "hang-timeout=25")
+    }
     without, watched = race("A DDP step", contestants, repeats, lambda c: float(run(c))).values()
     print(f"  {watched / without:.3f} times as long")
     return shares, watched / without
@@ -116,15 +116,14 @@ def status(repeats):
     """In a cluster of its own, as it needs more nodes."""
     job = f"srun --distspawn -N32 -n256 --overcommit {IN_C} read 200 3"
     ask = f"{Path.cwd()}/tests/programs/distspawn status --json"
-    script = f"""cd {SCRATCH}; rm -f up*; {job} &
+    script = f"""cd $CLUSTER_DIR; {job} &
         until [[ $(ls up* 2>/dev/null | wc -l) == 256 ]]; do sleep 0.2; done
-        for i in $(seq {repeats}); do command time -f %e -o seconds$i {ask} >answer$i; done
+        for i in $(seq {repeats}); do command time -f %e {ask} 2>&1; done
         scancel --me; wait"""
     cluster = f"{HERE}/../../contrib/private-cluster --plugin plugin/.libs/distspawn.so -N32"
-    run(f"{cluster} bash -c {shlex.quote(script)}")
-    times = [float(path.read_text()) for path in SCRATCH.glob("seconds*")]
-    for path in SCRATCH.glob("answer*"):
-        assert json.loads(path.read_text())["suspects"] == [200], path.read_text()
+    output = run(f"{cluster} bash -c {shlex.quote(script)}")
+    assert output.count('"suspects": [200]') == repeats, output[-2000:]
+    times = list(map(float, re.findall(r"^[\d.]+$", output, re.M)))
     print(f"\nStatus of 256 ranks on 32 nodes: {statistics.median(times):.1f} s, at most ", end="")
     print(f"{max(times):.1f}; target 15: {target(max(times) < 15)}")
     return times

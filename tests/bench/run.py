@@ -11,7 +11,7 @@ from pathlib import Path
 
 import failures
 import hangs
-from timing import HERE, PYTHON, SCRATCH, TOOLS, interleave, race, run, target
+from timing import FROM_PYTHON, HERE, PYTHON, SCRATCH, TOOLS, interleave, race, run, target
 
 sys.path.insert(0, str(HERE.parent))
 
@@ -185,9 +185,7 @@ def launcher(repeats):
 
 
 def python(repeats):
-    package = f"PYTHONPATH={HERE}/../../contrib/python/src"
-    library = f"DISTSPAWN_LIBRARY={Path.cwd()}/lib/.libs/libdistspawn.so.0"
-    step = f"env {package} {library} srun --distspawn -N1 -n2 {PYTHON} {HERE}/from_python.py"
+    step = f"srun --distspawn -N1 -n2 {FROM_PYTHON}"
     ratios = {}
     for work, title in [("allreduce", "25 MiB from Python"), ("step", "A DDP training step")]:
         contestants = {name: f"{step} {work} {name}" for name in ("distspawn", "Gloo")}

@@ -12,6 +12,10 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TOOLS = Path(os.environ.get("DISTSPAWN_TOOLS", Path.home() / ".cache/distspawn"))
 PYTHON = TOOLS / "torch/bin/python"
+FROM_PYTHON = (
+    f"env PYTHONPATH={HERE}/../../contrib/python/src "
+    f"DISTSPAWN_LIBRARY={Path.cwd()}/lib/.libs/libdistspawn.so.0 {PYTHON} {HERE}/from_python.py"
+)
 SCRATCH = Path(tempfile.mkdtemp(dir=os.environ["CLUSTER_DIR"]))
 
 

@@ -34,6 +34,7 @@ Headers and pkg-config files.
 Summary:        Slurm plugin that adds srun --distspawn
 Requires:       slurm >= %{slurm_release}
 Requires:       slurm < %{slurm_next}
+Recommends:     elfutils
 
 %description slurm
 Gives each task its rank, master, GPU, cores and NUMA node. It is built for one Slurm release.

@@ -75,9 +75,7 @@ static void export_ranks(struct writer *writer, const struct launch *launch)
 
     set_number(writer, "RANK", launch->rank);
     set_number(writer, "WORLD_SIZE", launch->size);
-    /*
-     * Programs use LOCAL_RANK as their device index, so for a task with one GPU it is that GPU's.
-     */
+    /* Programs use LOCAL_RANK as their device index, so with one GPU it is that GPU's. */
     set_number(writer, "LOCAL_RANK",
                task->gpu_count == 1 ? placement_ordinal(task, launch->options, 0)
                                     : launch->local_id);

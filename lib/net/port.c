@@ -11,9 +11,7 @@
 #include "base/text.h"
 #include "net/socket.h"
 
-/*
- * The range is low because srun cannot see another host's ephemeral ports, which may start at 9000.
- */
+/* The range is low, as srun cannot see another host's ephemeral ports, which may start at 9000. */
 #define DEFAULT_FIRST 3400
 #define DEFAULT_LAST 7999
 #define PROBE_SECONDS 0.1

@@ -62,6 +62,7 @@ def test_links_lead_somewhere():
     ("line", "expected"),
     [
         ("pl", "plan"),
+        ("st", "status"),
         ("plan --s", "--svg"),
         ("check --j", "--json"),
         ("run --node", "--node-rank"),

@@ -33,7 +33,7 @@ struct monitor {
     struct stall stall;
     double round_start; /* infinite while there are no rounds */
     double limit_time, victims_time;
-    bool is_after_signal, has_victims, has_warned;
+    bool is_after_signal, has_victims, has_warned, has_doubted;
     struct inspection inspection;
     int asker_count;
     struct asker askers[ASKERS_MAX];
@@ -212,6 +212,11 @@ static void conclude(struct monitor *m, const struct diagnosis *diagnosis)
 
     finding->suspects = diagnosis->suspects.count;
     finding->rank = finding->suspects ? diagnosis->suspects.ranks[0] : -1;
+    /* The job may have woken since the last round. If so, a second look will not be needed. */
+    if (diagnosis->moving && !finding->suspects && hung > 0 && !m->has_doubted) {
+        m->has_doubted = true;
+        hung = 0;
+    }
     finding->hung_seconds = hung;
     finding->is_after_victims = m->has_victims;
     if (out) {
@@ -244,7 +249,7 @@ double monitor_tick(struct monitor *m, double now)
     if (m->stall.clock == MAX(m->stall.moved_time, m->stall.busy_time) &&
         stall_hung_seconds(&m->stall) == 0) {
         m->finding.hung_seconds = 0;
-        m->has_warned = false;
+        m->has_warned = m->has_doubted = false;
     }
     if (m->inspection.snapshots && now >= inspection_deadline(&m->inspection))
         end_inspection(m);

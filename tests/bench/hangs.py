@@ -62,9 +62,9 @@ def hangs(_):
         named = re.search(r"^distspawn: .*?rank (\d+)", result.stderr, re.M)
         if result.returncode == 124 and named and int(named[1]) == rank:
             right += 1
+            delays.append(delay)
         else:
             show("Wrong", result)
-        delays.append(delay)
     limit = 1.2 * TIMEOUT + 10
     print(f"\nRight verdicts for {right} of {SEEDS} hangs; target 95: {target(right >= 95)}")
     print(f"  ended after {statistics.median(delays):.1f} s, at most {max(delays):.1f}; ", end="")

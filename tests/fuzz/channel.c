@@ -1,11 +1,15 @@
 /* What srun hears from a node that has the secret, once the master is chosen. */
 #include "srun_server.c" /* NOLINT(bugprone-suspicious-include) */
 
+#include <slurm/slurm.h>
+
 #include "fuzz.h"
+
+slurm_conf_t slurm_conf; /* srun's */
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct options options = {.kill_after_chosen = true};
+    static const struct options options;
     struct master_choice choice = {&options};
     struct master master = {.host = "n1", .ports = {4000, 4001}};
     struct message hello = message_with_body(0, data, size);

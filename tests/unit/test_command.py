@@ -8,7 +8,8 @@ from harness import DISTSPAWN, run
 
 
 def test_help_and_version():
-    assert re.findall(r"^  (\w+) ", run(DISTSPAWN, "--help").out, re.M) == ["run", "plan", "check"]
+    commands = re.findall(r"^  (\w+) ", run(DISTSPAWN, "--help").out, re.M)
+    assert commands == ["run", "status", "plan", "check"]
     assert re.fullmatch(r"distspawn \d+\.\d+\.\d+\n", run(DISTSPAWN, "--version").out)
 
 

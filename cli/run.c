@@ -12,8 +12,10 @@
 #include "base/text.h"
 #include "cli.h"
 #include "control/descendants.h"
+#include "control/history.h"
 #include "control/launcher.h"
 #include "control/notice.h"
+#include "control/requeue.h"
 #include "control/signals.h"
 
 #define OUTPUT_SECONDS 0.5
@@ -76,17 +78,25 @@ static void run_supervisor(struct worker_group *group, struct verdict *verdict)
 
 static void announce(const struct worker_group *group, const struct verdict *verdict)
 {
+    bool is_refusal = verdict->exit.is_refusal ||
+                      (verdict->cause == CAUSE_ERROR && verdict->error != ECONNRESET &&
+                       verdict->error != ETIMEDOUT && verdict->error != EINTR);
     struct notice notice = {NOTICE_VERDICT, .value = verdict->exit_code};
 
-    /* Under srun all nodes share one output, so each speaks only of errors of its own. */
-    if (group->node_info.is_coordinator || !group->node_info.from_slurm ||
-        verdict->cause == CAUSE_ERROR)
+    if (worker_group_speaks_for_job(group) || verdict->cause == CAUSE_ERROR)
         verdict_print(verdict, getenv("SLURM_JOB_ID"), "");
+    if (worker_group_speaks_for_job(group))
+        history_print_end(verdict, "a launcher has gone, or one of its processes will not die");
     /* Once a task has been killed, srun drops any output that is unread when the step ends. */
     if (group->node_info.from_slurm && verdict->cause == CAUSE_LOST)
         clock_sleep(OUTPUT_SECONDS);
+    if (!text_to_int(getenv("RANK"), 0, INT_MAX, &notice.rank))
+        return;
     /* Under srun --distspawn this launcher is a rank too, and a second verdict would name that. */
-    if (verdict->cause > CAUSE_ERROR && text_to_int(getenv("RANK"), 0, INT_MAX, &notice.rank))
+    if (verdict->cause > CAUSE_ERROR)
+        fd_close(&(int){notice_send(notice)});
+    notice.type = NOTICE_REFUSAL;
+    if (is_refusal)
         fd_close(&(int){notice_send(notice)});
 }
 
@@ -103,7 +113,7 @@ int run_main(int argc, char **argv)
     if (!argv[1 + operand])
         cli_usage_error("no command to run");
 
-    struct worker_group group = {&arguments, execute, argv + 1 + operand, .may_print = true};
+    struct worker_group group = {&arguments, execute, argv + 1 + operand, .is_command = true};
     struct verdict verdict;
     int rc = worker_group_plan(&group);
 
@@ -112,6 +122,8 @@ int run_main(int argc, char **argv)
     else
         run_supervisor(&group, &verdict);
     announce(&group, &verdict);
+    if (rc == 0 && group.node_info.is_coordinator && !arguments.words.no_supervise)
+        requeue_if_warned(&verdict, arguments.words.requeue);
     worker_group_clear(&group);
     return verdict.exit_code;
 }

@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "control/slurm_command.h"
 #include "net/socket.h"
 
 #define STEP_NAME "distspawn-status"
@@ -22,51 +23,6 @@
 #define START_SECONDS 2
 #define NODES_TRIED 4
 #define ANSWER_SECONDS 25
-#define VARIABLES_MAX 4096
-
-/* Inside a job, or in a user's profile, these would change what the commands do. */
-static char **clean_environment(void)
-{
-    static const char *const dropped[] = {"SLURM_", "_SLURM_", "SRUN_", "SQUEUE_", "PMI"};
-    static char *kept[VARIABLES_MAX + 1];
-    int count = 0;
-
-    for (char **entry = environ; *entry && count < VARIABLES_MAX; entry++) {
-        bool is_dropped = false;
-
-        for (int i = 0; i < LENGTH(dropped); i++)
-            is_dropped |= text_starts_with(*entry, dropped[i]);
-        if (!is_dropped || text_starts_with(*entry, "SLURM_CONF"))
-            kept[count++] = *entry;
-    }
-    return kept;
-}
-
-static int quote_errors(int errors, const char *what)
-{
-    char text[ERROR_MAX / 2] = "";
-
-    if (pread(errors, text, sizeof text - 1, 0) <= 0)
-        return error_set(ETIMEDOUT, "%s did not answer", what);
-    text[strcspn(text, "\n")] = '\0';
-    return error_set(EIO, "%s failed: %s", what, text);
-}
-
-/* The output is to be freed, even after an error. */
-static int query(char *const argv[], double seconds, char **output)
-{
-    int errors = memfd_create("errors", MFD_CLOEXEC), rc = 0;
-    int status = command_run(argv, clean_environment(), errors, clock_now() + seconds, output);
-
-    if (!*output)
-        rc = error_no_memory();
-    else if (status == W_EXITCODE(127, 0))
-        rc = error_set(ENOENT, "Slurm's %s is not on the PATH", argv[0]);
-    else if (status != 0)
-        rc = quote_errors(errors, argv[0]);
-    fd_close(&errors);
-    return rc;
-}
 
 static void take_field(char *field, size_t size, char **line)
 {
@@ -97,7 +53,7 @@ static int list(struct queue *queue, char *const argv[], double seconds,
                 bool (*complete)(struct queue_entry *entry))
 {
     char *output;
-    int rc = query(argv, seconds, &output);
+    int rc = slurm_command_query(argv, seconds, &output);
 
     *queue = (struct queue){0};
     for (char *rest = output, *line; rc == 0 && (line = strsep(&rest, "\n"));) {
@@ -196,7 +152,8 @@ static void try_next_node(struct search *search)
                     search->wants_json ? "--on-node=json" : "--on-node=text",
                     search->step,
                     NULL};
-    command_start(&search->tries[search->count++], argv, clean_environment(), search->errors);
+    command_start(&search->tries[search->count++], argv, slurm_command_environment(),
+                  search->errors);
 }
 
 /* What lies between the mark and the end, or NULL. A task's prolog may have printed too. */
@@ -243,7 +200,8 @@ static int check_tries(struct search *search, struct buffer *answer, bool *is_an
             "step %s has no ranks that distspawn supervises; start it with srun --distspawn "
             "or distspawn run, and without no-supervise",
             search->step);
-    return quote_errors(search->errors, "srun, which starts distspawn on the step's nodes,");
+    return slurm_command_quote_errors(search->errors,
+                                      "srun, which starts distspawn on the step's nodes,");
 }
 
 /* srun takes its step away on TERM. It may never hear back from a frozen node. */
@@ -275,8 +233,9 @@ int queue_ask_step(const struct queue_entry *job, const struct queue_entry *step
 {
     struct search search = {job->id, .wants_json = wants_json, .component = "--nodes=1"};
     char *nodes;
-    int rc = query((char *[]){"scontrol", "show", "hostnames", (char *)step->nodes, NULL},
-                   QUERY_SECONDS, &nodes);
+    int rc =
+        slurm_command_query((char *[]){"scontrol", "show", "hostnames", (char *)step->nodes, NULL},
+                            QUERY_SECONDS, &nodes);
     double end = clock_now() + ANSWER_SECONDS, next_start = 0;
 
     if (rc == 0 && readlink("/proc/self/exe", search.program, PATH_MAX - 1) < 0)

@@ -124,7 +124,8 @@ typedef int distspawn_worker_t(distspawn_t *ds, void *argument);
 /*
  * Runs the function in nprocs forked processes (0 for one for each GPU, or 1), placed as by
  * distspawn run, and waits for them. Call it before using CUDA, which does not survive a fork.
- * A job of one rank runs in the caller, whose environment and binding are put back afterwards.
+ * A job of one rank runs in the caller, whose environment and binding are put back afterwards;
+ * but with restarts= it is forked too.
  *
  * options is NULL, or those of distspawn run separated by spaces, such as
  * "--gpus 0,1 -o bind=strict --nnodes 2 --node-rank 0 --master n1:29500". Its --timeout is the

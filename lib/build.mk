@@ -19,13 +19,19 @@ lib_libcore_la_SOURCES = \
 	lib/net/port.c lib/net/port.h \
 	lib/net/socket.c lib/net/socket.h \
 	lib/net/socket_resolve.c \
+	lib/launch/attempt.c lib/launch/attempt.h \
 	lib/control/blame.c lib/control/blame.h \
 	lib/control/coordinator.c lib/control/coordinator.h \
+	lib/control/coordinator_events.c \
+	lib/control/coordinator_intervention.c \
+	lib/control/coordinator_restart.c \
+	lib/control/coordinator_state.h \
 	lib/control/coordinator_server.c lib/control/coordinator_server.h \
 	lib/control/counter.c lib/control/counter.h \
 	lib/control/descendants.c lib/control/descendants.h \
 	lib/control/diagnosis.c lib/control/diagnosis.h \
 	lib/control/diagnosis_print.c \
+	lib/control/history.c lib/control/history.h \
 	lib/control/inspection.c lib/control/inspection.h \
 	lib/control/inspector.c lib/control/inspector.h \
 	lib/control/log_folder.c lib/control/log_folder.h \
@@ -41,7 +47,9 @@ lib_libcore_la_SOURCES = \
 	lib/control/protocol.c lib/control/protocol.h \
 	lib/control/rank.h \
 	lib/control/ras.c lib/control/ras.h \
+	lib/control/requeue.c lib/control/requeue.h \
 	lib/control/signals.c lib/control/signals.h \
+	lib/control/slurm_command.c lib/control/slurm_command.h \
 	lib/control/snapshot.c lib/control/snapshot.h \
 	lib/control/stack.c lib/control/stack.h \
 	lib/control/stall.c lib/control/stall.h \
@@ -50,10 +58,20 @@ lib_libcore_la_SOURCES = \
 	lib/control/supervisor_evidence.c \
 	lib/control/supervisor_notices.c \
 	lib/control/supervisor_probes.c \
+	lib/control/supervisor_restart.c \
 	lib/control/tail.c lib/control/tail.h \
 	lib/control/unwinder.c lib/control/unwinder.h \
 	lib/control/verdict.c lib/control/verdict.h \
-	lib/control/verdict_json.c
+	lib/control/verdict_json.c \
+	lib/control/warm.c lib/control/warm.h
+
+# warm.c holds the text of warm.py, as a list of bytes.
+EXTRA_DIST += lib/control/warm.py
+MOSTLYCLEANFILES = lib/control/warm.inc
+warm_objects = lib/control/warm.lo sanitized/lib/control/warm.o
+$(warm_objects): lib/control/warm.inc
+lib/control/warm.inc: lib/control/warm.py
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' >$@
 
 # What the plugin, the command and the library share.
 noinst_LTLIBRARIES += lib/liblaunch.la

@@ -7,9 +7,12 @@ plugin_distspawn_la_SOURCES = \
 	plugin/hooks.c \
 	plugin/srun.c plugin/srun.h \
 	plugin/srun_command_line.c plugin/srun_command_line.h \
+	plugin/srun_exec.c plugin/srun_exec.h \
 	plugin/srun_master.c plugin/srun_master.h \
+	plugin/srun_restart.c plugin/srun_restart.h \
 	plugin/srun_sbatch.c plugin/srun_sbatch.h \
 	plugin/srun_server.c plugin/srun_server.h \
+	plugin/srun_spares.c plugin/srun_spares.h \
 	plugin/slurmstepd.c plugin/slurmstepd.h \
 	plugin/task.c plugin/task.h \
 	plugin/task_leader.c plugin/task_leader.h \

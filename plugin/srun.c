@@ -2,26 +2,19 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "common/srun_vars.h"
 #include "control/log_folder.h"
+#include "control/requeue.h"
 #include "srun_command_line.h"
 #include "srun_server.h"
 
 static struct {
     struct master_choice choice;
-    struct verdict verdict;
+    struct step_end end;
 } srun;
-
-static void set_number(const char *name, int value)
-{
-    char text[16];
-
-    text_format(text, sizeof text, "%d", value);
-    setenv(name, text, 1);
-}
 
 static void open_channel(void)
 {
@@ -36,7 +29,7 @@ static void open_channel(void)
     /* If no port is free, the nodes do without the channel, as they would behind a firewall. */
     int port = srun_server_listen(secret);
     if (port > 0)
-        set_number(SRUN_VAR_CHANNEL, port);
+        srun_var_set_number(SRUN_VAR_CHANNEL, port);
 }
 
 void srun_count_component(void)
@@ -49,6 +42,7 @@ void srun_prepare(const struct options *options)
     if (srun.choice.options)
         return;
     srun.choice.options = options;
+    srun_restart_prepare(&srun.choice);
     unsetenv(SRUN_VAR_GPUS_PER_TASK);
     unsetenv(SRUN_VAR_MASTER);
     unsetenv(SRUN_VAR_CHANNEL);
@@ -58,51 +52,81 @@ void srun_prepare(const struct options *options)
 }
 
 /* Slurm passes --gpus-per-task on to a node only if it uses it to bind several tasks there. */
-static void forward_gpus_per_task(spank_t spank)
+static void forward_gpus_per_task(void)
 {
-    char value[64], **command;
-    int command_length;
+    char value[64];
 
-    if (spank_get_item(spank, S_JOB_ARGV, &command_length, &command) == ESPANK_SUCCESS &&
-        command_line_find(value, sizeof value, "--gpus-per-t", command_length))
+    if (command_line_find(value, sizeof value, "--gpus-per-t", srun.choice.command_length))
         setenv(SRUN_VAR_GPUS_PER_TASK, value, 1);
+}
+
+static void warn_of_unused_words(const struct options *options)
+{
+    const char *kind = getenv("ENVIRONMENT");
+
+    if (*options_conflict(options))
+        error_print(options_conflict(options));
+    if (options->requeue && !(kind && strcmp(kind, "BATCH") == 0))
+        error_print("requeue= has no effect outside a batch job; start this with sbatch");
 }
 
 void srun_start(spank_t spank)
 {
     struct master_choice *choice = &srun.choice;
+    char **command;
 
     if (!choice->options || choice->options->off || !step_identify(&choice->id, spank))
         return;
-    if (*options_conflict(choice->options))
-        error_print(options_conflict(choice->options));
+    if (srun_restart_history()->attempt == 0)
+        warn_of_unused_words(choice->options);
     if (master_choice_make(choice))
         setenv(SRUN_VAR_MASTER, choice->text, 1);
     if (*choice->log_folder)
         setenv(SRUN_VAR_LOG_FOLDER, choice->log_folder, 1);
-    if (choice->components == 1)
-        forward_gpus_per_task(spank);
+    if (choice->components == 1 &&
+        spank_get_item(spank, S_JOB_ARGV, &choice->command_length, &command) == ESPANK_SUCCESS)
+        forward_gpus_per_task();
     srun_server_start(choice);
+}
+
+static void write_report(const struct verdict *verdict)
+{
+    if (*srun.choice.log_folder &&
+        log_folder_write_report(srun.choice.log_folder, verdict,
+                                &srun_restart_history()->failures) < 0 &&
+        !srun_server_has_warned())
+        error_print(error_text());
 }
 
 static void conclude(int sruns_code, void *unused)
 {
-    struct verdict *verdict = &srun.verdict;
-    bool is_ours = verdict->cause == CAUSE_ERROR ||
-                   (verdict_has_culprit(verdict) && !srun.choice.options->keep_going);
+    const struct options *options = srun.choice.options;
+    struct verdict *verdict = &srun.end.verdict;
 
     (void)unused;
+    srun.end.sruns_code = sruns_code;
+
+    bool will_restart = srun_restart_decide(&srun.end);
+    bool is_ours =
+        verdict->cause == CAUSE_ERROR || (verdict_has_culprit(verdict) && !options->keep_going);
+
     if (!is_ours)
         verdict->exit_code = sruns_code;
     /* Supervisors that vanished look like a killed step, but they had only lost their link. */
     if (sruns_code == 0 && verdict->signal == SIGKILL)
         verdict->signal = 0;
-    if (*srun.choice.log_folder && log_folder_write_report(srun.choice.log_folder, verdict) < 0 &&
-        !srun_server_has_warned())
-        error_print(error_text());
+    /* A requeue may kill us. */
+    if (!will_restart || (options->requeue && verdict->intervention.signal_age >= 0))
+        write_report(verdict);
     /* A refusal was shown when it came. */
     if (verdict_has_culprit(verdict) ? is_ours : verdict->cause != CAUSE_ERROR)
         verdict_print(verdict, true, "; ending the step");
+    if (requeue_if_warned(verdict, options->requeue))
+        is_ours = true;
+    else
+        srun_restart_finish(verdict);
+    if (will_restart) /* it was interrupted */
+        write_report(verdict);
     /* srun's own code is wrong if Slurm has had to kill the tasks. */
     if (is_ours) {
         fflush(NULL);
@@ -112,7 +136,7 @@ static void conclude(int sruns_code, void *unused)
 
 void srun_finish(void)
 {
-    srun_server_finish(&srun.verdict);
+    srun_server_finish(&srun.end);
     /*
      * srun is exiting already, so this handler runs next, after all output and the other plugins'
      * exit hooks. The plugin is linked with -z nodelete so that it is still mapped by then.

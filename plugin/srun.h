@@ -1,7 +1,7 @@
 /*
  * The plugin inside srun (SPANK's local context), as the user. It chooses the master address and
  * ports, passes them to the nodes in the environment, and starts the thread of srun_server.h. As
- * srun exits, it prints the verdict, writes the report, and sets the exit code.
+ * srun exits, it prints the verdict, writes the report, and sets the exit code or restarts.
  */
 #pragma once
 

@@ -14,6 +14,7 @@ bool command_line_find(char *value, size_t size, const char *prefix, int command
     int count = 0;
     bool found = false, value_follows = false;
 
+    *value = '\0';
     if (!arguments)
         return false;
     while (getdelim(&argument, &capacity, '\0', arguments) > 0)
@@ -21,12 +22,16 @@ bool command_line_find(char *value, size_t size, const char *prefix, int command
     rewind(arguments);
     while (count-- > command_length && getdelim(&argument, &capacity, '\0', arguments) > 0) {
         bool matches = text_starts_with(argument, prefix);
-        const char *equals = matches ? strchr(argument, '=') : NULL;
+        const char *attached = NULL;
 
-        if (equals || value_follows)
-            text_copy(value, size, equals ? equals + 1 : argument);
-        found |= equals || value_follows;
-        value_follows = matches && !equals;
+        if (matches && prefix[1] != '-' && argument[2])
+            attached = argument + 2;
+        else if (matches && strchr(argument, '='))
+            attached = strchr(argument, '=') + 1;
+        if (attached || value_follows)
+            text_copy(value, size, attached ? attached : argument);
+        found |= matches;
+        value_follows = matches && !attached;
     }
     free(argument);
     fclose(arguments);

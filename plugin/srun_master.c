@@ -10,15 +10,17 @@ static void choose(struct master_choice *choice, const char *node, const char *o
 {
     struct master master = {0};
 
-    slurmctld_node_address(master.host, node);
+    text_copy(master.host, HOST_MAX, slurmctld_node_state(node).slurmd.host);
     text_copy(master.neighbour, sizeof master.neighbour, other_node);
     if (*other_node && strcmp(master.host, node) != 0) /* a site that gives its nodes a NodeAddr */
-        slurmctld_node_address(master.neighbour, other_node);
+        text_copy(master.neighbour, HOST_MAX, slurmctld_node_state(other_node).slurmd.host);
     master.reserved = network_is_this_host(master.host) && port_locks_open(&choice->locks) == 0;
 
     unsigned seed = ports_seed(choice->id.job, choice->id.step);
-    if (ports_choose(master.ports, &choice->options->ports, seed,
-                     master.reserved ? &choice->locks : NULL, master.host) < 0)
+    const struct port_request *request = &choice->options->ports;
+    if ((master.reserved
+             ? ports_reserve(master.ports, request, seed, &choice->locks, master.host)
+             : ports_probe(master.ports, request, seed, socket_connect, master.host)) < 0)
         master_format_error(choice->text);
     else
         master_format(choice->text, &master);
@@ -33,17 +35,23 @@ static void make_log_folder(struct master_choice *choice, const char *step)
 
 bool master_choice_make(struct master_choice *choice)
 {
-    char node[HOST_MAX], other_node[HOST_MAX], step[32];
+    const char *first = "", *other = "";
+    char step[32];
 
     /* In a heterogeneous step we have the id of only one component, and which one is a race. */
     if (choice->components > 1)
         return false;
     text_format(step, sizeof step, "%u.%u", choice->id.job, choice->id.step);
     make_log_folder(choice, step);
-    if (!slurmctld_find_nodes(choice->id, node, other_node))
-        return false;
-    choose(choice, node, other_node);
-    return true;
+    slurmctld_list_nodes(choice->id, &choice->nodes);
+
+    /* The list is sorted by name, so its first node need not hold rank 0. */
+    const struct step_node *nodes = (const struct step_node *)choice->nodes.bytes;
+    for (size_t i = 0; i < choice->nodes.size / sizeof *nodes && !(*first && *other); i++)
+        *(nodes[i].first_rank == 0 ? &first : &other) = nodes[i].name;
+    if (*first)
+        choose(choice, first, other);
+    return *first;
 }
 
 void master_choice_answer(struct master_choice *choice, const struct channel_message *request,

@@ -14,6 +14,8 @@ struct master_choice {
     const struct options *options;
     struct step_id id;
     int components;
+    int command_length;  /* the task's, in arguments */
+    struct buffer nodes; /* of struct step_node; empty for a heterogeneous step */
     struct port_locks locks;
     char text[MASTER_TEXT_MAX]; /* from master_format; empty until the choice is made */
     char log_folder[PATH_MAX];

@@ -33,7 +33,7 @@ static struct {
     /* What to ask slurmctld to send to the step next, and when. */
     int signal;
     double signal_time;
-    bool is_cancelled;
+    bool is_cancelled, has_pmi;
     double limit_request_time;
 } srun = {.signal_time = NEVER, .limit_request_time = NEVER};
 
@@ -98,20 +98,33 @@ static void ask_for_limit(void)
 /* srun's hooks cannot learn a heterogeneous step's size, so the first node to speak gives it. */
 static struct coordinator *find_coordinator(int size)
 {
+    const struct options *options = srun.choice->options;
+    struct history *history = srun_restart_history();
+
+    if (srun.server.coordinator || size == 0)
+        return srun.server.coordinator;
+    srun_restart_set_size(size);
+    history->restarts = options_restarts(options);
+    history->has_report = *options->logs;
     srun.server.on_warning = error_print;
     srun.server.on_end_step = end_step;
-    if (!srun.server.coordinator && size > 0)
-        coordinator_server_open(&srun.server, &srun.loop,
-                                (struct coordinator_settings){
-                                    .size = size,
-                                    .kill_after = kill_after(),
-                                    .keep_going = srun.choice->options->keep_going,
-                                    .is_step = true,
-                                    .signals_reach_all = true,
-                                    .hang_timeout = srun.choice->options->hang_timeout,
-                                    .hang_warn = srun.choice->options->hang_warn,
-                                    .is_slurm_ending = is_slurm_ending,
-                                });
+    srun.server.on_restart = srun_restart_announce;
+    coordinator_server_open(&srun.server, &srun.loop,
+                            (struct coordinator_settings){
+                                .size = size,
+                                .kill_after = kill_after(),
+                                .keep_going = options->keep_going,
+                                .is_step = true,
+                                .signals_reach_all = true,
+                                .hang_timeout = options->hang_timeout,
+                                .hang_warn = options->hang_warn,
+                                .has_pmi = srun.has_pmi,
+                                .history = history,
+                                .restarts_in_place = options_is_warm(options),
+                                .will_requeue = options->requeue > 0,
+                                .needs_new_step = srun_restart_needs_new_step,
+                                .is_slurm_ending = is_slurm_ending,
+                            });
     return srun.server.coordinator;
 }
 
@@ -151,6 +164,7 @@ static void answer_message(int fd, struct message *hello)
     if (message.kind >= MESSAGE_REFUSAL && !srun.shown[message.kind])
         error_print(message.text); /* -Q would silence Slurm's log */
     srun.shown[message.kind] = true;
+    srun.has_pmi |= message.has_pmi;
     if (message.kind >= MESSAGE_EXIT && message.kind <= MESSAGE_REFUSAL)
         on_task_failure(&message);
 
@@ -229,9 +243,9 @@ bool srun_server_has_warned(void)
     return srun.server.has_warned;
 }
 
-void srun_server_finish(struct verdict *verdict)
+void srun_server_finish(struct step_end *end)
 {
-    *verdict = (struct verdict){.rank = -1};
+    *end = (struct step_end){.verdict = {.rank = -1, .intervention = {false, -1, -1}}};
     if (!srun.is_running || eventfd_write(srun.stop.fd, 1) < 0)
         return;
     pthread_join(srun.thread, NULL);
@@ -239,5 +253,6 @@ void srun_server_finish(struct verdict *verdict)
     if (!srun.server.coordinator || srun.is_cancelled)
         return;
     coordinator_close(srun.server.coordinator);
-    *verdict = *coordinator_verdict(srun.server.coordinator);
+    *end = (struct step_end){*coordinator_verdict(srun.server.coordinator),
+                             .coordinator = srun.server.coordinator, .has_pmi = srun.has_pmi};
 }

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "control/verdict.h"
-#include "srun_master.h"
+#include "srun_restart.h"
 
 /* Returns the port on which it listens, or an error if none is free. */
 int srun_server_listen(const char *secret);
@@ -16,5 +15,5 @@ void srun_server_start(struct master_choice *choice);
 /* Whether a rank has reported that the logs cannot be written. */
 bool srun_server_has_warned(void);
 
-/* Ends the thread, once the step has ended, and gives the verdict. */
-void srun_server_finish(struct verdict *verdict);
+/* Ends the thread, once the step has ended, and tells how. */
+void srun_server_finish(struct step_end *end);

@@ -27,6 +27,13 @@ static bool is_due_to_signal(const struct worker *worker)
            (signal_explains(supervisor.signal, worker->status) || worker->peer_loss);
 }
 
+/* Under `warm`, a task that has succeeded is still needed if another fails. */
+static double answer_seconds(const struct worker *worker)
+{
+    return worker->status || supervisor.settings.is_warm ? FAILURE_ANSWER_SECONDS
+                                                         : SUCCESS_ANSWER_SECONDS;
+}
+
 /* When the task may exit, given when its worker's exit was reported. */
 static double leave_time(const struct worker *worker, double reported)
 {
@@ -37,9 +44,7 @@ static double leave_time(const struct worker *worker, double reported)
     if (supervisor.is_finished)
         return 0;
     if (link_is_open(&supervisor.link))
-        return worker->is_held
-                   ? NEVER
-                   : reported + (worker->status ? FAILURE_ANSWER_SECONDS : SUCCESS_ANSWER_SECONDS);
+        return worker->is_held ? NEVER : reported + answer_seconds(worker);
     /* Without a coordinator the first task to fail is named, so a victim must wait. */
     if (worker->status && worker->peer_loss && !setup.keep_going && !is_due_to_signal(worker))
         return reported + VICTIM_WAIT_SECONDS;
@@ -51,8 +56,8 @@ static void supervise(const struct worker *worker)
     for (double reported = NEVER;;) {
         double next = supervisor_tick(&supervisor);
 
+        reported = worker->is_reported ? clock_earlier(reported, clock_now()) : NEVER;
         if (worker->is_reported) {
-            reported = clock_earlier(reported, clock_now());
             if (clock_now() >= leave_time(worker, reported))
                 return;
             next = clock_earlier(next, leave_time(worker, reported));
@@ -145,6 +150,7 @@ int main(int argc, char **argv)
 
     const struct worker *worker = &supervisor.workers[0];
     supervise(worker);
+    supervisor_dismiss_standbys(&supervisor);
 
     int status = choose_status(worker);
     char ending = worker->is_released || supervisor.is_finished || is_due_to_signal(worker)

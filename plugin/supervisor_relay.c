@@ -80,7 +80,8 @@ static void on_connection(struct watch *watch)
 
 static _Noreturn void run(const struct supervisor_setup *setup)
 {
-    struct channel_message hello = {.kind = MESSAGE_RELAY, .size = setup->settings.job_size};
+    struct channel_message hello = {
+        .kind = MESSAGE_RELAY, .size = setup->settings.job_size, .has_pmi = setup->has_pmi};
     int fd = -1;
 
     prctl(PR_SET_NAME, "distspawn-relay");

@@ -35,6 +35,18 @@ static int check_pmix_rank(const struct task *task)
     return 0;
 }
 
+/* Slurm would give a step fewer tasks if the job has lost a node. */
+static int check_size(const struct task *task)
+{
+    int size;
+
+    if (text_to_int(task_variable(task, SRUN_VAR_SIZE), 1, INT_MAX, &size) && size != task->size)
+        return error_set(EINVAL,
+                         "giving up, as Slurm gives this attempt %d tasks, and the last had %d",
+                         task->size, size);
+    return 0;
+}
+
 /* SPANK's items cover one component of a heterogeneous step; these variables cover all of it. */
 static int identify(struct task *task)
 {
@@ -50,7 +62,8 @@ static int identify(struct task *task)
         read_number(task, "SLURM_JOB_ID", &job) < 0)
         return -EINVAL;
     text_format(task->name, sizeof task->name, "%d.%u", job, task->step->id.step);
-    return check_pmix_rank(task);
+    text_to_int(task_variable(task, SRUN_VAR_ATTEMPT), 0, INT_MAX / 2, &task->attempt.number);
+    return check_size(task) < 0 ? -EINVAL : check_pmix_rank(task);
 }
 
 static int record_allocation(const struct task *task)
@@ -111,16 +124,17 @@ static int apply_plan(struct task *task)
         .node_rank = task->node_rank,
         .node_count = task->node_count,
         .master = shared->header->master.host,
-        .secret = task->channel.handshake.secret,
         .supervisor = task_supervisor_listen(task),
         .has_terminal = isatty(STDOUT_FILENO),
-        .ports = shared->header->master.ports,
+        .attempt = &task->attempt,
         .network = &shared->header->network,
         .placement = &shared->placements[task->local_id],
         .visible = &shared->allocations[task->local_id].visible,
     };
 
     text_format(launcher, sizeof launcher, "srun:%s", task->name);
+    memcpy(task->attempt.ports, shared->header->master.ports, sizeof task->attempt.ports);
+    text_copy(task->attempt.secret, SECRET_MAX, task->channel.handshake.secret);
     srun_vars_clear(&task->env);
 
     int rc = bind_task(task, launch.placement);

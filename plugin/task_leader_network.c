@@ -49,8 +49,8 @@ static int reserve_ports(const struct task *task, struct master *master)
 
     /* No other node relies on srun's choice, so choose again here, where ports can be reserved. */
     if (task->node_count == 1)
-        return ports_choose(master->ports, &step->options.ports,
-                            ports_seed(step->id.job, step->id.step), locks, task->node);
+        return ports_reserve(master->ports, &step->options.ports,
+                             ports_seed(step->id.job, step->id.step), locks, task->node);
     for (int which = 0; which < PORT_COUNT; which++)
         if (port_reserve(locks, which, master->ports[which]) < 0)
             return error_set(EADDRINUSE,

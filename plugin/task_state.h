@@ -5,6 +5,7 @@
 #pragma once
 
 #include "control/notice.h"
+#include "launch/attempt.h"
 #include "slurmstepd.h"
 
 struct task {
@@ -15,6 +16,7 @@ struct task {
     char node[HOST_MAX];
     char name[32]; /* JOB.STEP, with the id that the user knows for a heterogeneous job */
     int rank, size, local_id, node_rank, node_count;
+    struct attempt attempt;
     /* For the supervisor to listen on, or -1. */
     int relay_socket, notice_socket;
     struct supervisor_socket notices;

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "common/slurm_conf.h"
 #include "common/supervisor_setup.h"
+#include "control/warm.h"
 
 /* Slurm kills the step just after the death of a PMIx client, and the report must be first. */
 #define PMIX_REPORT_DELAY_MS 3
@@ -22,6 +23,21 @@ static void warn_unsupervised(const struct task *task, const char *why)
         task->node, why);
 }
 
+/* The very array that Slurm will exec. */
+static char **find_command(const struct task *task)
+{
+    static char *none[] = {NULL};
+    char **argv = none;
+
+    spank_get_item(task->spank, S_JOB_ARGV, &(int){0}, &argv);
+    return argv;
+}
+
+static bool is_warm(const struct task *task)
+{
+    return options_is_warm(&task->step->options) && warm_takes(find_command(task));
+}
+
 void task_supervisor_prepare_node(struct task *task)
 {
     struct step *step = task->step;
@@ -31,6 +47,8 @@ void task_supervisor_prepare_node(struct task *task)
             socket_listen_local(step->shared_plan.header->relay_name, LOCAL_NAME_MAX);
     else if (!step->options.no_supervise)
         warn_unsupervised(task, step->supervisor_error);
+    if (options_is_warm(&step->options) && !is_warm(task) && task->attempt.number == 0)
+        task_report(task, MESSAGE_WARN_COLD, WARM_COMMAND_ADVICE);
 }
 
 const char *task_supervisor_listen(struct task *task)
@@ -47,6 +65,7 @@ static void fill_in_setup(struct supervisor_setup *setup, const struct task *tas
     const struct options *options = &step->options;
     const struct shared_header *header = step->shared_plan.header;
     int kill_after = options_kill_after(options, slurm_conf_kill_wait());
+    bool has_pmi = *task_variable(task, "PMIX_RANK") || *task_variable(task, "PMI_FD");
 
     *setup = (struct supervisor_setup){
         .settings = {.first_rank = task->rank,
@@ -57,18 +76,24 @@ static void fill_in_setup(struct supervisor_setup *setup, const struct task *tas
                      .report_delay_ms =
                          *task_variable(task, "PMIX_RANK") ? PMIX_REPORT_DELAY_MS : REPORT_DELAY_MS,
                      .route = step->signals_only_tasks ? ROUTE_SLURM_TO_TASK : ROUTE_SLURM_TO_ALL,
+                     .attempt = task->attempt,
+                     .last_attempt = options_restarts(options),
+                     .is_warm = is_warm(task),
+                     .ports = options->ports,
                      .link =
                          socket_if_own_user(socket_connect_local(header->relay_name, clock_now())),
                      .notices = task->notice_socket,
                      .oom = slurmstepd_open_oom_source(task->local_id)},
         .is_shown = options_shows(options, task->rank),
         .keep_going = options->keep_going,
+        .has_pmi = has_pmi,
         .slurmstepd = step->endings[1],
         .relay_socket = task->relay_socket,
         .task_count = step->shared_plan.task_count,
         .channel = task->channel,
     };
     text_copy(setup->settings.node, sizeof setup->settings.node, task->node);
+    text_copy(setup->settings.master, HOST_MAX, header->master.host);
     text_copy(setup->settings.log_folder, PATH_MAX, header->log_folder);
 }
 
@@ -162,5 +187,9 @@ void task_supervisor_start(struct task *task)
     if (rc < 0) {
         send(setup.slurmstepd, &(char){TASK_UNREPORTED}, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
         warn_unsupervised(task, error_text());
+    } else if (setup.settings.is_warm) {
+        /* If this fails, the command is as it was, and the restarts are cold. */
+        warm_rewrite(find_command(task), options->warm, task->rank, setup.settings.last_attempt,
+                     &task->env);
     }
 }

@@ -125,7 +125,7 @@ sanitize = clang -std=gnu11 -g -O1 -w -fsanitize=address,undefined -fno-sanitize
 sanitized_objects = $(patsubst %.c,sanitized/%.o,$(filter %.c, \
 	$(lib_libjob_la_SOURCES) $(lib_libcontrol_la_SOURCES) $(lib_liblaunch_la_SOURCES) \
 	$(lib_libcore_la_SOURCES) $(plugin_libchannel_la_SOURCES) \
-	$(filter plugin/common/% plugin/srun_master.c,$(plugin_distspawn_la_SOURCES))))
+	$(filter plugin/common/% plugin/srun_master.c plugin/srun_restart.c,$(plugin_distspawn_la_SOURCES))))
 sanitized_libraries = sanitized/product.a $(HWLOC_LIBS) $(NUMA_LIBS) $(PMIX_LIBS) -lm
 
 # The fuzzer's tracing would only slow the collectives, which parse nothing.

@@ -80,7 +80,8 @@ static int run_in_caller(struct worker_group *worker_group, int *failed_rank)
 
     get_mempolicy(&undo.policy, undo.numa.words, IDSET_LIMIT, NULL, 0);
     if (rc == 0 && (rc = worker_group_join(worker_group)) == 0)
-        rc = worker_group_become_worker(worker_group, 0, NULL,
+        rc = worker_group_become_worker(worker_group, 0,
+                                        &worker_group->membership.assignment.attempt, NULL,
                                         &(struct env){process_env.get, set_undoably, &undo});
     if (rc == 0 && call(worker_group, &ds) < 0) {
         rc = error_set(ECHILD, "rank 0 on %s: %s", worker_group->local.node, error_text());
@@ -109,7 +110,8 @@ static int run(struct worker_group *worker_group, int *failed_rank)
 
     if (rc < 0)
         return rc;
-    if (worker_group->node_info.node_count == 1 && worker_group->local.task_count == 1)
+    if (worker_group->node_info.node_count == 1 && worker_group->local.task_count == 1 &&
+        options_restarts(&worker_group->arguments->words) == 0)
         return run_in_caller(worker_group, failed_rank);
     sigprocmask(SIG_SETMASK, NULL, &mask);
     if ((rc = launcher_start(&launcher, worker_group, &mask, NULL)) < 0)

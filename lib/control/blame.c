@@ -160,7 +160,7 @@ static void name_stalled(const struct blame *blame, struct verdict *verdict)
     if (blame->suspects[SUSPECT_HUNG].count)
         name(blame, SUSPECT_HUNG, CAUSE_STALLED, verdict);
     verdict->cause = CAUSE_STALLED;
-    verdict->exit_code = EXIT_HUNG;
+    verdict->exit_code = EXIT_TIMED_OUT;
     verdict->victims = verdict->other_failures = 0;
     verdict->exit.is_oom = verdict->exit.is_explained = false;
 }

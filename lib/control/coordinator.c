@@ -1,49 +1,48 @@
-#include "control/coordinator.h"
+/* The coordinator's timers: when to end the ranks, and when the verdict is final. */
+#include "control/coordinator_state.h"
 
 #include <math.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
 #include "base/text.h"
-#include "control/blame.h"
-#include "control/monitor.h"
 
 /* After a plain failure, the other ranks have this long to print their own errors. */
 #define SETTLE_SECONDS 1
-/* When a whole step is killed, its supervisors vanish within this time of each other. */
-#define VANISH_SECONDS 3
-/* A rank in a container may be unable to tell its supervisor that it has reached the rendezvous. */
-#define ABSENT_SECONDS 5
-/* For a signal to reach all the nodes that it was sent to. */
-#define SIGNAL_SPREAD_SECONDS 1
-/* Past the KILL, before a supervisor counts as no longer answering. */
-#define ANSWER_SECONDS 15
 /* After a signal has ended some ranks, the rest may be idle for so long. */
 #define IDLE_SECONDS 300
 
-enum phase { RUNNING, STOPPING, FINISHED };
+static struct monitor *create_monitor(const struct coordinator *c)
+{
+    const struct coordinator_settings *settings = &c->settings;
 
-struct coordinator {
-    struct coordinator_settings settings;
-    enum phase phase;
-    struct rank *ranks;
-    int attached, exited;
-    int running; /* attached ranks that have not exited */
-    double signal_times[NSIG];
-    int signal; /* from outside, once it has ended a rank */
-    /* When supervisors last began to vanish. */
-    double vanish_time;
-    /* Timers, which are infinite while they are not set. */
-    double stop_time, release_time, absent_time, spread_time, give_up_time;
-    bool was_stopped, was_aborted, was_stalled;
-    int carrier;
-    struct monitor *monitor;
-    struct finding finding; /* the monitor's, as it was when the job began to end */
-    struct blame blame;
-    struct verdict verdict;
-};
+    return monitor_create(&(struct monitor_settings){settings->size, settings->hang_timeout,
+                                                     settings->hang_warn, c->ranks, settings->issue,
+                                                     settings->context});
+}
+
+bool coordinator_begin_attempt(struct coordinator *c)
+{
+    struct monitor *monitor = create_monitor(c);
+
+    if (!monitor)
+        return false;
+    monitor_destroy(c->monitor);
+    memset(&c->phase, 0, sizeof *c - offsetof(struct coordinator, phase));
+    c->monitor = monitor;
+    monitor_expect_limit(monitor, c->limit_time);
+    c->start_time = c->stop_time = c->release_time = c->absent_time = c->spread_time = INFINITY;
+    c->give_up_time = c->intervention.warning_time = INFINITY;
+    c->vanish_time = c->intervention.failure_time = c->intervention.detach_time = -INFINITY;
+    c->intervention.cancel_time = c->intervention.continue_time = -INFINITY;
+    c->intervention.signal_time = -INFINITY;
+    for (int signal = 0; signal < NSIG; signal++)
+        c->signal_times[signal] = -INFINITY;
+    return true;
+}
 
 struct coordinator *coordinator_create(const struct coordinator_settings *settings)
 {
@@ -54,23 +53,16 @@ struct coordinator *coordinator_create(const struct coordinator_settings *settin
         return NULL;
     }
     c->settings = *settings;
-
-    struct monitor_settings watching = {settings->size, settings->hang_timeout, settings->hang_warn,
-                                        c->ranks,       settings->issue,        settings->context};
+    c->limit_time = INFINITY;
     if (settings->keep_going && settings->hang_timeout) {
-        watching.hang_warn =
+        c->settings.hang_warn =
             MIN(settings->hang_timeout, settings->hang_warn ? settings->hang_warn : INT_MAX);
-        watching.hang_timeout = c->settings.hang_timeout = 0;
+        c->settings.hang_timeout = 0;
     }
-    if (!(c->monitor = monitor_create(&watching))) {
-        coordinator_destroy(c);
-        return NULL;
-    }
-    c->stop_time = c->release_time = c->absent_time = c->spread_time = c->give_up_time = INFINITY;
-    c->vanish_time = -INFINITY;
-    for (int signal = 0; signal < NSIG; signal++)
-        c->signal_times[signal] = -INFINITY;
-    return c;
+    if (coordinator_begin_attempt(c))
+        return c;
+    coordinator_destroy(c);
+    return NULL;
 }
 
 void coordinator_destroy(struct coordinator *c)
@@ -87,20 +79,6 @@ void coordinator_destroy(struct coordinator *c)
 const struct verdict *coordinator_verdict(const struct coordinator *c)
 {
     return c->phase == FINISHED ? &c->verdict : NULL;
-}
-
-static void issue(struct coordinator *c, enum order_type type, int rank)
-{
-    c->settings.issue(c->settings.context,
-                      &(struct order){type, rank, c->carrier, .verdict = &c->verdict});
-}
-
-/* Adds a rank to the counters, or with a sign of -1 takes it out, so that its state can change. */
-static void count(struct coordinator *c, const struct rank *rank, int sign)
-{
-    c->attached += sign * rank->is_attached;
-    c->exited += sign * rank->has_exited;
-    c->running += sign * rank_is_running(rank);
 }
 
 /* The culprit's own task, unless it has gone or has nothing to show. */
@@ -132,6 +110,13 @@ static void add_picture(struct verdict *verdict, const struct finding *finding)
         text_copy(verdict->picture, sizeof verdict->picture, finding->picture);
 }
 
+void coordinator_conclude(struct coordinator *c)
+{
+    c->phase = FINISHED;
+    c->carrier = choose_carrier(c);
+    issue(c, ORDER_FINISH, ALL_RANKS);
+}
+
 static void finish(struct coordinator *c)
 {
     if (c->was_aborted)
@@ -141,12 +126,10 @@ static void finish(struct coordinator *c)
     if (c->was_stalled && c->verdict.cause <= CAUSE_SIGNAL)
         c->verdict.cause = CAUSE_STALLED_AFTER_SIGNAL;
     add_picture(&c->verdict, &c->finding);
-    c->phase = FINISHED;
-    c->carrier = choose_carrier(c);
-    issue(c, ORDER_FINISH, ALL_RANKS);
+    coordinator_end_attempt(c, c->tick_time);
 }
 
-static void keep_finding(struct coordinator *c, double now)
+void coordinator_keep_finding(struct coordinator *c, double now)
 {
     const struct finding *finding = monitor_finding(c->monitor);
 
@@ -164,9 +147,10 @@ static void keep_finding(struct coordinator *c, double now)
 
 static void stop(struct coordinator *c, double now)
 {
-    keep_finding(c, now);
+    coordinator_keep_finding(c, now);
     c->phase = STOPPING;
     c->was_stopped = true;
+    c->stop_time = c->intervention.failure_time = now;
     c->give_up_time = now + c->settings.kill_after + ANSWER_SECONDS;
     issue(c, ORDER_STOP, ALL_RANKS);
     if (c->settings.is_step && c->running + c->exited < c->settings.size)
@@ -181,169 +165,13 @@ static void finish_killed_step(struct coordinator *c, double kill_time)
 {
     struct blame *blame = &c->blame;
 
-    keep_finding(c, kill_time);
+    coordinator_keep_finding(c, kill_time);
     blame->suspects[SUSPECT_LOST].count = 0;
     if (blame_time(blame, SUSPECT_FAILED) > kill_time || blame->killed > 1) {
         blame->suspects[SUSPECT_FAILED].count = 0;
         c->signal = c->signal ? c->signal : SIGKILL;
     }
     finish(c);
-}
-
-/* The latest signal from outside that accounts for the status, or for anything if that is -1. */
-static int find_signal(const struct coordinator *c, int status, double now)
-{
-    int found = 0;
-
-    for (int signal = 1; signal < NSIG; signal++)
-        if (c->signal_times[signal] > MAX(now - SIGNAL_EXPLAINS_SECONDS, c->signal_times[found]) &&
-            (status < 0 || signal_explains(signal, status)))
-            found = signal;
-    return found;
-}
-
-static void let_others_finish(struct coordinator *c, int signal, double now)
-{
-    if (c->signal || c->phase != RUNNING)
-        return;
-    keep_finding(c, now);
-    c->signal = signal;
-    monitor_after_signal(c->monitor);
-    if (!c->settings.keep_going && !c->settings.signals_reach_all)
-        c->spread_time = now + SIGNAL_SPREAD_SECONDS;
-}
-
-static void on_joined(struct coordinator *c, struct rank *rank, const struct event *event)
-{
-    if (rank->node || rank->has_exited || !(rank->node = strdup(event->node)))
-        return;
-    rank->is_attached = true;
-    if (c->was_stopped)
-        issue(c, ORDER_STOP, event->rank);
-}
-
-static void record_exit(struct coordinator *c, const struct rank *rank, const struct event *event,
-                        double now)
-{
-    const struct rank_exit *exit = &event->exit;
-    int signal = find_signal(c, exit->status, now);
-
-    /* Slurm's reports cannot say whether it was we who ended the rank. */
-    if (c->phase == STOPPING && !rank->is_attached)
-        return;
-    blame_add_exit(&c->blame, event, signal != 0, now);
-    /* A rank may also have left in its handler, or have lost a peer that did. */
-    if (!signal && (exit->status == 0 || exit->peer_loss != PEER_LOSS_NONE))
-        signal = find_signal(c, -1, now);
-    if (signal)
-        let_others_finish(c, signal, now);
-    else if (exit->status == 0)
-        c->absent_time = MIN(c->absent_time, now + ABSENT_SECONDS);
-    else if (!rank->is_attached)
-        c->stop_time = now; /* without supervisors, waiting would bring no more evidence */
-}
-
-static void on_exited(struct coordinator *c, struct rank *rank, const struct event *event,
-                      double now)
-{
-    if (!rank->has_exited && c->phase != FINISHED)
-        record_exit(c, rank, event, now);
-    rank->has_exited = true;
-    rank->exit_code = exit_code_of_status(event->exit.status);
-    if (!rank->is_attached)
-        return;
-    if (c->phase == FINISHED) {
-        issue(c, ORDER_FINISH, event->rank);
-    } else if (now < c->vanish_time + VANISH_SECONDS && !c->settings.keep_going) {
-        /* Whether this supervisor survives will show whether the whole step is being killed. */
-        c->release_time = c->vanish_time + VANISH_SECONDS;
-        issue(c, ORDER_HOLD, event->rank);
-    } else if (c->phase == RUNNING && (event->exit.status == 0 || c->settings.keep_going)) {
-        rank->is_attached = false;
-        issue(c, ORDER_RELEASE, event->rank);
-    } else {
-        issue(c, ORDER_HOLD, event->rank);
-    }
-}
-
-static void on_signalled(struct coordinator *c, struct rank *rank, int signal, double now)
-{
-    /* A second Ctrl-C means that the user will not wait for the rest. */
-    if (signal == SIGINT && c->signal == SIGINT && rank->is_signalled)
-        c->stop_time = now;
-    rank->is_signalled = true;
-    c->signal_times[signal] = now;
-    if (c->phase == RUNNING && blame_excuse(&c->blame, signal, now))
-        let_others_finish(c, signal, now);
-}
-
-static void note_vanishing(struct coordinator *c, double now)
-{
-    if (now > c->vanish_time + VICTIM_WAIT_SECONDS)
-        c->vanish_time = now;
-}
-
-static void on_detached(struct coordinator *c, struct rank *rank, double now)
-{
-    if (rank->is_attached)
-        note_vanishing(c, now);
-    rank->is_attached = false;
-}
-
-static void on_lost(struct coordinator *c, struct rank *rank, const struct event *event, double now)
-{
-    int signal = find_signal(c, event->exit.status, now);
-
-    on_detached(c, rank, now);
-    if (rank->has_exited)
-        return;
-    note_vanishing(c, now); /* it may have died before it could join */
-    rank->has_exited = true;
-    rank->exit_code = exit_code_of_status(event->exit.status);
-    if (signal) {
-        blame_add(&c->blame, SUSPECT_SIGNALLED, event, now);
-        let_others_finish(c, signal, now);
-    } else if (c->phase == RUNNING || !c->settings.is_step) {
-        /* Its peers may fail of it before Slurm reports it, but not before its link closes. */
-        blame_add(&c->blame, SUSPECT_LOST, event,
-                  now < c->vanish_time + VANISH_SECONDS ? c->vanish_time : now);
-    }
-}
-
-void coordinator_handle(struct coordinator *c, const struct event *event, double now)
-{
-    if (event->rank >= c->settings.size)
-        return;
-
-    struct rank *rank = &c->ranks[event->rank];
-    count(c, rank, -1);
-    switch (event->type) {
-    case EVENT_JOINED:
-        on_joined(c, rank, event);
-        break;
-    case EVENT_EXITED:
-        on_exited(c, rank, event, now);
-        break;
-    case EVENT_SIGNALLED:
-        if (event->value > 0)
-            on_signalled(c, rank, event->value, now);
-        break;
-    case EVENT_WAITING:
-        rank->rendezvous = event->value;
-        if (event->value > 0 && c->blame.suspects[SUSPECT_ABSENT].count)
-            c->absent_time = MIN(c->absent_time, now + ABSENT_SECONDS);
-        break;
-    case EVENT_DETACHED:
-        on_detached(c, rank, now);
-        break;
-    case EVENT_LOST:
-        on_lost(c, rank, event, now);
-        break;
-    default:
-        break;
-    }
-    count(c, rank, 1);
-    monitor_handle(c->monitor, event, now);
 }
 
 static void check_absent(struct coordinator *c, double now)
@@ -371,13 +199,26 @@ static void stop_unsignalled(struct coordinator *c)
             issue(c, ORDER_STOP, rank);
 }
 
+/*
+ * A restart does not wait for more errors. But the failure may yet prove to be the work of a signal
+ * to all, and a rank that has not joined could be ended only through Slurm.
+ */
+static double settle_seconds(const struct coordinator *c)
+{
+    int signal = exit_code_of_status(c->blame.suspects[SUSPECT_FAILED].exit.status) - 128;
+    bool is_evident = !signal_asks_to_end(signal) && signal != SIGUSR1 && signal != SIGUSR2 &&
+                      !c->signal && c->running + c->exited == c->settings.size;
+
+    return has_restarts_left(c) && is_evident ? 0 : SETTLE_SECONDS;
+}
+
 /* When the ranks must be ended for a failure. */
 static double failure_time(const struct coordinator *c)
 {
     double failed = blame_time(&c->blame, SUSPECT_FAILED), time = INFINITY;
 
     if (!c->settings.keep_going)
-        time = MIN(failed + SETTLE_SECONDS,
+        time = MIN(failed + settle_seconds(c),
                    c->signal ? INFINITY : blame_first_victim_time(&c->blame) + VICTIM_WAIT_SECONDS);
     time = MIN(time, blame_time(&c->blame, SUSPECT_LOST) + VANISH_SECONDS);
     if (c->exited == c->settings.size && !isinf(time))
@@ -432,7 +273,7 @@ static double tick_running(struct coordinator *c, double now)
     double time = MIN(c->stop_time, failure_time(c));
     if (now >= c->release_time) {
         c->release_time = INFINITY;
-        if (time == INFINITY && !c->signal)
+        if (time == INFINITY && !c->signal && !may_restart_in_place(c))
             release_held(c);
     }
 
@@ -467,23 +308,47 @@ static void give_up(struct coordinator *c, double now)
         blame_add(&c->blame, SUSPECT_LOST, &silent, now);
 }
 
+static double tick_stopping(struct coordinator *c, double now)
+{
+    /* If a supervisor has just vanished, someone may be killing the step, to forestall a restart.
+     */
+    double calm_time = c->intervention.detach_time + VANISH_SECONDS;
+
+    if (c->running > 0 && now < c->give_up_time)
+        return c->give_up_time;
+    if (has_restarts_left(c) && c->settings.is_step && c->attached > 0 && now < calm_time)
+        return calm_time;
+    if (c->running > 0)
+        give_up(c, now);
+    /* A rank whose link broke may never have had the order to stop. */
+    if (c->settings.is_step && c->exited < c->settings.size)
+        issue(c, ORDER_END_STEP, ALL_RANKS);
+    finish(c);
+    return INFINITY;
+}
+
 double coordinator_tick(struct coordinator *c, double now)
 {
-    double next = c->phase == RUNNING ? tick_running(c, now) : INFINITY;
+    double next = INFINITY;
 
-    if (c->phase == STOPPING && (c->running == 0 || now >= c->give_up_time)) {
-        if (c->running > 0)
-            give_up(c, now);
-        /* A rank whose link broke may never have had the order to stop. */
-        if (c->settings.is_step && c->exited < c->settings.size)
-            issue(c, ORDER_END_STEP, ALL_RANKS);
-        finish(c);
-    }
-    return c->phase == RUNNING ? next : c->phase == STOPPING ? c->give_up_time : INFINITY;
+    c->tick_time = now;
+    if (c->phase == RUNNING)
+        next = tick_running(c, now);
+    if (c->phase == STOPPING)
+        next = tick_stopping(c, now);
+    if (c->phase == RESETTING || c->phase == BACKING_OFF)
+        next = coordinator_tick_restart(c, now);
+    return c->phase == FINISHED ? INFINITY : next;
+}
+
+bool coordinator_is_missing(const struct coordinator *c, int rank)
+{
+    return rank < c->settings.size && (c->ranks[rank].has_vanished || !c->ranks[rank].has_exited);
 }
 
 void coordinator_expect_limit(struct coordinator *c, double time)
 {
+    c->limit_time = time;
     monitor_expect_limit(c->monitor, time);
 }
 
@@ -501,8 +366,13 @@ void coordinator_close(struct coordinator *c)
     bool has_vanished =
         !isinf(c->vanish_time) && (isinf(failed) || failed < c->vanish_time + VICTIM_WAIT_SECONDS);
 
+    c->settings.restarts_in_place = false;
+    if (c->phase != FINISHED && c->attached > 0)
+        coordinator_note_kill(c, c->tick_time);
     if (c->phase == RUNNING && !c->settings.keep_going && (has_vanished || c->attached > 0))
         finish_killed_step(c, has_vanished ? c->vanish_time : INFINITY);
-    else if (c->phase != FINISHED)
+    else if (c->phase <= STOPPING)
         finish(c);
+    else if (c->phase != FINISHED)
+        coordinator_end_attempt(c, c->tick_time);
 }

@@ -31,6 +31,10 @@ static void send_order(void *context, const struct order *given)
         server->on_warning(order.text);
         return;
     }
+    if (order.type == ORDER_ANNOUNCE && server->is_step) {
+        server->on_restart(order.verdict);
+        return;
+    }
     if (order.type == ORDER_FINISH && server->is_step) { /* only srun prints these */
         brief = *order.verdict;
         brief.exit.quote[0] = brief.picture[0] = '\0';

@@ -12,7 +12,9 @@ struct node_link;
 struct coordinator_server {
     /* Set by the caller. */
     void (*on_warning)(const char *text); /* of the supervisors' warnings, it gets only the first */
-    void (*on_end_step)(void);            /* needed only for a step */
+    /* Needed only for a step. */
+    void (*on_end_step)(void);
+    void (*on_restart)(const struct verdict *verdict);
 
     struct coordinator *coordinator;
     struct loop *loop;

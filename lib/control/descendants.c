@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <limits.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,7 +13,7 @@
 #define END_SECONDS 10
 #define GENERATIONS_MAX 64
 
-enum kinship { UNKNOWN, UNRELATED, DESCENDANT };
+enum kinship { UNKNOWN, UNRELATED, DESCENDANT, STANDBY };
 
 bool pids_contain(const struct buffer *pids, pid_t pid)
 {
@@ -35,10 +36,10 @@ static enum kinship trace_ancestry(struct process *process, pid_t pid, pid_t anc
             return UNKNOWN;
     }
     process->branch = older.pid;
-    return DESCENDANT;
+    return strcmp(older.name, STANDBY_NAME) == 0 ? STANDBY : DESCENDANT;
 }
 
-bool descendants_list(struct buffer *processes, pid_t ancestor)
+static bool list_kin(struct buffer *processes, pid_t ancestor, enum kinship wanted)
 {
     DIR *folder = access("/proc/self", F_OK) == 0 ? opendir("/proc") : NULL;
     struct buffer foreign_sessions = {0};
@@ -60,7 +61,7 @@ bool descendants_list(struct buffer *processes, pid_t ancestor)
             continue;
 
         enum kinship kinship = trace_ancestry(&process, pid, ancestor);
-        if (kinship == DESCENDANT)
+        if (kinship == wanted)
             buffer_append(processes, &process, sizeof process);
         if (kinship == UNRELATED && session != own_session && session == process.session)
             buffer_append(&foreign_sessions, &session, sizeof session);
@@ -70,10 +71,15 @@ bool descendants_list(struct buffer *processes, pid_t ancestor)
     return true;
 }
 
-static bool list_pids(struct buffer *pids, int depth_max)
+bool descendants_list(struct buffer *processes, pid_t ancestor)
+{
+    return list_kin(processes, ancestor, DESCENDANT);
+}
+
+static bool list_pids(struct buffer *pids, int depth_max, enum kinship wanted)
 {
     struct buffer list = {0};
-    bool is_known = descendants_list(&list, getpid());
+    bool is_known = list_kin(&list, getpid(), wanted);
     const struct process *processes = (const struct process *)list.bytes;
 
     for (size_t i = 0; i < list.size / sizeof *processes; i++)
@@ -85,17 +91,30 @@ static bool list_pids(struct buffer *pids, int depth_max)
 
 bool descendants_list_children(struct buffer *pids)
 {
-    return list_pids(pids, 1);
+    return list_pids(pids, 1, DESCENDANT);
+}
+
+static bool signal_kin(int signal, enum kinship wanted)
+{
+    struct buffer pids = {0};
+
+    list_pids(&pids, GENERATIONS_MAX, wanted);
+    for (size_t i = 0; i < pids.size / sizeof(pid_t); i++)
+        kill(((pid_t *)pids.bytes)[i], signal);
+
+    bool has_found = pids.size > 0;
+    buffer_clear(&pids);
+    return has_found;
 }
 
 void descendants_signal(int signal)
 {
-    struct buffer pids = {0};
+    signal_kin(signal, DESCENDANT);
+}
 
-    list_pids(&pids, GENERATIONS_MAX);
-    for (size_t i = 0; i < pids.size / sizeof(pid_t); i++)
-        kill(((pid_t *)pids.bytes)[i], signal);
-    buffer_clear(&pids);
+bool descendants_kill_standbys(void)
+{
+    return signal_kin(SIGKILL, STANDBY);
 }
 
 void descendants_kill(void)
@@ -105,6 +124,7 @@ void descendants_kill(void)
     for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0 && clock_now() < deadline;) {
         if (reaped == 0) {
             descendants_signal(SIGKILL);
+            descendants_kill_standbys();
             clock_sleep(0.005);
         }
     }

@@ -31,10 +31,8 @@ void assignment_codec(struct message *message, struct assignment *assignment)
     message_int(message, &assignment->node_rank, 0, NODES_MAX);
     message_int(message, &assignment->first_rank, 0, NODES_MAX * LOCAL_TASKS_MAX);
     message_int(message, &assignment->size, 0, NODES_MAX * LOCAL_TASKS_MAX);
-    for (int i = 0; i < PORT_COUNT; i++)
-        message_int(message, &assignment->ports[i], 0, 65535);
+    attempt_codec(message, &assignment->attempt);
     message_text(message, assignment->master, sizeof assignment->master);
-    message_text(message, assignment->secret, sizeof assignment->secret);
     message_text(message, assignment->log_name, sizeof assignment->log_name);
 }
 

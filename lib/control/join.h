@@ -12,7 +12,7 @@
 
 #include "base/error.h"
 #include "control/node_info.h"
-#include "net/port.h"
+#include "launch/attempt.h"
 
 #define JOIN_PROTOCOL "distspawn launchers 2"
 #define TRANSFER_SECONDS 5 /* for one message */
@@ -29,10 +29,9 @@ struct assignment {
     int error; /* an errno value if the job cannot start */
     char refusal[ERROR_MAX];
     int node_rank, first_rank, size;
-    int ports[PORT_COUNT];
-    char master[HOST_MAX]; /* empty unless iface= chose it */
-    char secret[SECRET_MAX];
-    char log_name[64]; /* the job's folder in logs= */
+    struct attempt attempt; /* the first */
+    char master[HOST_MAX];  /* empty unless iface= chose it */
+    char log_name[64];      /* the job's folder in logs= */
 };
 
 struct joined_node {

@@ -118,13 +118,15 @@ static int accept_nodes(struct join *join)
 static int choose_ports(struct membership *membership, const struct join_request *request)
 {
     const struct node_info *node_info = request->node_info;
-    int *ports = membership->assignment.ports, rc = secret_create(membership->assignment.secret);
+    struct attempt *attempt = &membership->assignment.attempt;
+    int *ports = attempt->ports, rc = secret_create(attempt->secret);
 
+    attempt->number = node_info->first_attempt;
     if (rc < 0 || (rc = port_locks_open(&membership->locks)) < 0)
         return rc;
     if (!node_info->master_port)
-        return ports_choose(ports, &request->arguments->words.ports, node_info->seed,
-                            &membership->locks, node_info->master_host);
+        return ports_reserve(ports, &request->arguments->words.ports, node_info->seed,
+                             &membership->locks, node_info->master_host);
     ports[PORT_MASTER] = node_info->master_port;
     ports[PORT_LIBRARY] = node_info->ports[0];
 

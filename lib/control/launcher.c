@@ -15,6 +15,7 @@
 #include "control/log_folder.h"
 #include "control/notice.h"
 #include "control/supervisor.h"
+#include "control/warm.h"
 #include "launch/job.h"
 
 /* From TERM to KILL. After a signal from outside, a worker may be writing its last checkpoint. */
@@ -30,11 +31,12 @@ struct node {
     struct worker_group *group;
     const sigset_t *worker_mask;
     struct rlimit worker_files;
-    char (*notes)[ERROR_MAX]; /* shared with the workers */
+    struct worker_note *notes; /* shared with the workers */
     struct supervisor_socket socket;
     struct loop loop;
     struct supervisor supervisor;
     struct coordinator_server server;
+    struct history history; /* on node 0 */
 };
 
 static void ignore_warning(const char *text)
@@ -74,34 +76,47 @@ static void close_supervisors_files(struct node *node)
     fd_close(&supervisor->settings.notices);
     fd_close(&supervisor->settings.oom.fd);
     fd_close(&supervisor->signals.fd);
-    fd_close(&node->loop.epoll);
+    port_locks_close(&supervisor->restart.locks);
+    fd_close(&node->loop.epoll); /* first, or the links would be taken out of the parent's loop */
+    coordinator_server_close(&node->server);
 }
 
 static _Noreturn void run_worker(struct node *node, int id, struct pipes *pipes)
 {
     struct worker_group *group = node->group;
-    int rc = worker_group_become_worker(
-        group, id, node->supervisor.settings.notices < 0 ? NULL : node->socket.name, &process_env);
+    const struct supervisor_settings *settings = &node->supervisor.settings;
+    int rc =
+        worker_group_become_worker(group, id, &settings->attempt,
+                                   settings->notices < 0 ? NULL : node->socket.name, &process_env);
 
+    if (rc == 0 && settings->is_warm)
+        rc = warm_rewrite(group->context, group->arguments->words.warm, settings->first_rank + id,
+                          settings->last_attempt, &process_env);
     close_supervisors_files(node);
     pipes_attach(pipes);
     setrlimit(RLIMIT_NOFILE, &node->worker_files);
     signal(SIGNAL_FROM_LAUNCHER, SIG_DFL);
     sigprocmask(SIG_SETMASK, node->worker_mask, NULL);
+
+    /* A command returns only if it cannot be run. */
+    bool is_refusal = rc < 0 || group->is_command;
     if (rc == 0)
         rc = group->work(group);
     if (rc < 0)
-        text_copy(node->notes[id], ERROR_MAX, error_text());
+        text_copy(node->notes[id].text, ERROR_MAX, error_text());
+    node->notes[id].is_refusal = is_refusal;
     fflush(NULL);
     _exit(exit_code_of(rc));
 }
 
-static void start_worker(struct node *node, int id)
+static void start_worker(struct supervisor *supervisor, int id)
 {
+    struct node *node = CONTAINER_OF(supervisor, struct node, supervisor);
     const struct options *words = &node->group->arguments->words;
     pid_t self = getpid();
     struct pipes pipes;
 
+    node->notes[id] = (struct worker_note){0};
     pipes_open(&pipes, words->no_supervise ? CAPTURE_NOTHING : CAPTURE_ALL);
 
     pid_t pid = fork();
@@ -111,11 +126,21 @@ static void start_worker(struct node *node, int id)
         run_worker(node, id, &pipes);
     }
     if (pid < 0)
-        text_format(node->notes[id], ERROR_MAX, "cannot start a worker: %m");
+        text_format(node->notes[id].text, ERROR_MAX, "cannot start a worker: %m");
     pipes_close(pipes.writers);
-    supervisor_add_worker(&node->supervisor, id, MAX(pid, 0), pipes.readers,
-                          options_shows(words, node->supervisor.settings.first_rank + id),
-                          node->notes[id]);
+    supervisor_add_worker(supervisor, id, MAX(pid, 0), pipes.readers,
+                          options_shows(words, supervisor->settings.first_rank + id),
+                          &node->notes[id]);
+}
+
+static void announce_restart(struct supervisor *supervisor)
+{
+    const struct worker_group *group = CONTAINER_OF(supervisor, struct node, supervisor)->group;
+
+    if (worker_group_speaks_for_job(group)) {
+        verdict_print(&supervisor->verdict, getenv("SLURM_JOB_ID"), "");
+        history_print_restart(&supervisor->verdict, "");
+    }
 }
 
 static int listen_for_notices(struct supervisor_socket *socket)
@@ -147,11 +172,16 @@ static void choose_settings(struct supervisor_settings *settings, struct node *n
         .signalled_kill_after = options_kill_after(words, SIGNALLED_KILL_AFTER_SECONDS),
         .report_delay_ms = REPORT_DELAY_MS,
         .route = ROUTE_LAUNCHER,
+        .attempt = assignment->attempt,
+        .last_attempt = assignment->attempt.number + options_restarts(words),
+        .is_warm = worker_group_is_warm(group),
+        .ports = words->ports,
         .notices = listen_for_notices(&node->socket),
         .oom = oom_source_open(cgroup, "."),
     };
     fd_close(&cgroup);
     text_copy(settings->node, sizeof settings->node, group->local.node);
+    text_copy(settings->master, sizeof settings->master, worker_group_master(group));
     if (*words->logs && !words->no_supervise)
         log_folder_locate(settings->log_folder, words->logs, assignment->log_name);
 }
@@ -175,6 +205,10 @@ static int open_coordinator(struct node *node)
     struct membership *membership = &group->membership;
     const struct options *words = &group->arguments->words;
     int end_time;
+
+    node->history = (struct history){options_restarts(words),
+                                     .has_report = *node->supervisor.settings.log_folder};
+
     int rc =
         coordinator_server_open(&node->server, &node->loop,
                                 (struct coordinator_settings){
@@ -184,6 +218,9 @@ static int open_coordinator(struct node *node)
                                     .signals_reach_all = group->node_info.from_slurm,
                                     .hang_timeout = words->no_supervise ? 0 : words->hang_timeout,
                                     .hang_warn = words->no_supervise ? 0 : words->hang_warn,
+                                    .history = &node->history,
+                                    .restarts_in_place = true,
+                                    .will_requeue = words->requeue > 0,
                                 });
 
     node->server.on_warning = node->supervisor.warn;
@@ -225,9 +262,11 @@ static int start(struct node *node, pid_t parent)
     if (rc < 0 || (rc = loop_open(&node->loop)) < 0 ||
         (rc = supervisor_open(&node->supervisor, &node->loop, &settings, &signals)) < 0)
         return rc;
-    node->supervisor.warn = group->may_print ? error_print : ignore_warning;
+    node->supervisor.warn = group->is_command ? error_print : ignore_warning;
+    node->supervisor.start_worker = start_worker;
+    node->supervisor.announce = announce_restart;
     for (int id = 0; id < group->local.task_count; id++)
-        start_worker(node, id);
+        start_worker(&node->supervisor, id);
     return group->node_info.is_coordinator ? open_coordinator(node) : 0;
 }
 
@@ -242,7 +281,8 @@ static bool is_over(struct node *node)
         verdict_set_error(&supervisor->verdict,
                           error_set(ECONNRESET, "the launcher of node 0 was killed or cut off"));
     /* Slurm signals the other nodes too, whose workers may want to finish. */
-    else if (supervisor->is_interrupted && !node->group->node_info.from_slurm)
+    else if (supervisor->is_interrupted && !node->group->node_info.from_slurm &&
+             !(node->server.coordinator && supervisor->restart.stage != NOT_RESTARTING))
         verdict_set_error(&supervisor->verdict,
                           error_set(EINTR, "interrupted by signal %d", supervisor->signal));
     else
@@ -279,8 +319,9 @@ static void supervise(struct node *node)
     double deadline = 0, last_exit = NEVER;
 
     while (!is_over(node) || supervisor->has_children) {
-        if (supervisor->running == 0)
-            last_exit = clock_earlier(last_exit, clock_now());
+        last_exit = supervisor->running > 0 ? NEVER : clock_earlier(last_exit, clock_now());
+        if (supervisor->is_finished)
+            supervisor_dismiss_standbys(supervisor);
 
         /* Our copy of a signal may come just after the workers have died of it. */
         double linger_end = last_exit + linger_seconds(supervisor);
@@ -292,6 +333,7 @@ static void supervise(struct node *node)
             deadline = 0;
         step(node, &deadline, supervisor_is_ending(supervisor) ? NEVER : linger_end);
     }
+    supervisor_dismiss_standbys(supervisor);
     output_flush(&supervisor->output);
     /* A console may never take the rest, so any INT or TERM ends this wait. */
     supervisor->is_interrupted = false;
@@ -312,7 +354,8 @@ static void write_report(struct node *node)
     const char *folder = node->supervisor.settings.log_folder;
 
     if (*folder && node->group->node_info.is_coordinator &&
-        log_folder_write_report(folder, &node->supervisor.verdict) < 0 && !node->server.has_warned)
+        log_folder_write_report(folder, &node->supervisor.verdict, &node->history.failures) < 0 &&
+        !node->server.has_warned)
         node->supervisor.warn(error_text());
 }
 

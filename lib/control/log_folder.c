@@ -64,7 +64,8 @@ int log_folder_open_log(const char *folder, int rank)
 }
 
 /* A program that waits for the report never sees half of one. */
-int log_folder_write_report(const char *folder, const struct verdict *verdict)
+int log_folder_write_report(const char *folder, const struct verdict *verdict,
+                            const struct buffer *earlier)
 {
     char path[PATH_MAX + 32], draft[PATH_MAX + 32];
 
@@ -73,7 +74,7 @@ int log_folder_write_report(const char *folder, const struct verdict *verdict)
 
     FILE *file = fopen(draft, "we");
     if (file) {
-        verdict_print_json(verdict, file);
+        verdict_print_json(verdict, earlier, file);
 
         bool has_failed = ferror(file);
         if (fclose(file) == 0 && !has_failed && rename(draft, path) == 0)

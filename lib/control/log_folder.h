@@ -17,4 +17,6 @@ void log_folder_locate(char path[PATH_MAX], const char *parent, const char *name
 /* Opens a rank's log to append to it. Makes the folder if this machine lacks it. */
 int log_folder_open_log(const char *folder, int rank);
 
-int log_folder_write_report(const char *folder, const struct verdict *verdict);
+/* See verdict_print_json. */
+int log_folder_write_report(const char *folder, const struct verdict *verdict,
+                            const struct buffer *earlier);

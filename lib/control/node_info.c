@@ -35,6 +35,7 @@ static bool take_from_plugin(struct node_info *info, const struct env *env, cons
     info->master_port = number(env, "MASTER_PORT");
     info->ports[info->port_count++] = number(env, "DISTSPAWN_PORT");
     info->has_plugins_ports = true;
+    info->first_attempt = number(env, "DISTSPAWN_ATTEMPT");
     return true;
 }
 

@@ -21,6 +21,7 @@ struct node_info {
     /* The last lies outside ports=, so that node 0 can at least say that the others are taken. */
     bool has_spare_port;
     bool has_plugins_ports;
+    int first_attempt; /* above 0 if the plugin has restarted the step */
     char job_name[48]; /* JOB.STEP, or else the time and our process id */
     char secret[SECRET_MAX];
     unsigned seed; /* for choosing ports */

@@ -1,7 +1,7 @@
 /*
  * A supervisor's local socket, which admits only its own user. A worker finds it in
- * DISTSPAWN_SUPERVISOR and sends notices, which have no answer; without a supervisor it goes on all
- * the same. `distspawn status` finds it by its name, which says whose and which job's it is.
+ * DISTSPAWN_SUPERVISOR and sends notices, of which few have an answer; without a supervisor it goes
+ * on all the same. `distspawn status` finds it by its name, which says whose and which job's it is.
  */
 #pragma once
 
@@ -16,6 +16,13 @@ enum notice_type {
     NOTICE_VERDICT,
     /* A request for the whole job's status. value: 1 for JSON. text: the asker's PATH. */
     NOTICE_STATUS,
+    /* The rank is a launcher that could not start its job. value: its coming exit code. */
+    NOTICE_REFUSAL,
+    /*
+     * From warm.py: a process that waits to become the rank. value: its pid. The reply has the new
+     * attempt's variables, each as NAME=value and a NUL, and it closes the connection on starting.
+     */
+    NOTICE_STANDBY,
 };
 
 /* Each has one run of bytes. An empty part ends the answer. */

@@ -203,6 +203,22 @@ void output_add(struct output *output, struct capture *capture, const int reader
     }
 }
 
+void output_remove(struct capture *capture)
+{
+    struct capture **place = &capture->output->captures;
+
+    for (struct stream *stream = capture->streams; stream < capture->streams + STREAMS; stream++) {
+        loop_close_watch(capture->output->loop, &stream->watch);
+        if (stream->console)
+            stream->console->sources--;
+    }
+    fd_close(&capture->log);
+    buffer_clear(&capture->tail);
+    while (*place != capture)
+        place = &(*place)->next;
+    *place = capture->next;
+}
+
 void output_drain(struct capture *capture)
 {
     for (int i = 0; i < STREAMS; i++)

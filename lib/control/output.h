@@ -52,6 +52,9 @@ void output_open(struct output *output, struct loop *loop, void (*on_log_error)(
 void output_add(struct output *output, struct capture *capture, const int readers[STREAMS], int log,
                 bool is_shown);
 
+/* Closes what output_add took. Call output_flush first. */
+void output_remove(struct capture *capture);
+
 /* Reads all that a worker has written so far, however slow the console. */
 void output_drain(struct capture *capture);
 

@@ -11,7 +11,7 @@ void event_codec(struct message *message, struct event *event)
                     : event->type == EVENT_PROGRESS ? ACTIVITY_MOVED
                                                     : INT_MAX;
 
-    message->is_broken |= event->type > EVENT_ASK;
+    message->is_broken |= event->type > EVENT_READY;
     message_int(message, &event->rank, 0, INT_MAX);
     message_int(message, &event->value, 0, value_max);
     message_text(message, event->node, sizeof event->node);
@@ -21,6 +21,8 @@ void event_codec(struct message *message, struct event *event)
         snapshot_codec(message, &event->snapshot);
     if (event->type == EVENT_NCCL)
         ras_report_codec(message, &event->nccl);
+    if (event->type == EVENT_READY)
+        attempt_codec(message, &event->attempt);
     if (event->type == EVENT_ASK) {
         message_bool(message, &event->wants_json);
         message_text(message, event->folders, sizeof event->folders);
@@ -29,9 +31,11 @@ void event_codec(struct message *message, struct event *event)
 
 void order_codec(struct message *message, struct order *order)
 {
-    message->is_broken |= order->type > ORDER_FINISH;
+    message->is_broken |= order->type > ORDER_START;
     message_int(message, &order->rank, ALL_RANKS, INT_MAX);
-    if (order->type == ORDER_FINISH) {
+    if (order->type == ORDER_START) {
+        attempt_codec(message, &order->attempt);
+    } else if (order->type == ORDER_FINISH || order->type == ORDER_ANNOUNCE) {
         message_int(message, &order->carrier, -1, INT_MAX);
         verdict_codec(message, order->verdict);
     } else {

@@ -9,6 +9,14 @@
  *                            <--  STOP: end the workers
  *                            <--  FINISH: the verdict, once every worker has exited
  *
+ * To restart in place, FINISH is replaced by these. As a link keeps its messages in order, none of
+ * an old attempt can follow READY.
+ *
+ *                            <--  RESET: end every process of this attempt
+ *   READY, for each worker   -->
+ *                            <--  ANNOUNCE: the verdict, once all are ready
+ *                            <--  START: the next attempt, after any back-off
+ *
  * While the workers run, SAMPLE is answered by PROGRESS, INSPECT by SNAPSHOT, and ASK_NCCL by NCCL.
  * A supervisor passes on a request of `distspawn status` as ASK, and gets the text back in REPLY.
  */
@@ -19,13 +27,14 @@
 #include "control/ras.h"
 #include "control/snapshot.h"
 #include "control/verdict.h"
+#include "launch/attempt.h"
 
 #define ALL_RANKS (-1)
 
 enum event_type {
     EVENT_JOINED,
     EVENT_EXITED,
-    EVENT_SIGNALLED, /* value: a signal that came from outside */
+    EVENT_SIGNALLED, /* value: a signal that came from outside, or CONT */
     EVENT_WAITING,   /* value: which distspawn_init the rank is in, from 1; 0 once it has left */
     EVENT_PROGRESS,  /* value: an enum activity */
     EVENT_DETACHED,  /* the supervisor can no longer be heard, but the rank may be well */
@@ -34,6 +43,7 @@ enum event_type {
     EVENT_SNAPSHOT,  /* value: the inspection's id */
     EVENT_NCCL,      /* value: the same, or 0 outside an inspection */
     EVENT_ASK,       /* value: a ticket for the reply */
+    EVENT_READY,     /* value: 1 if the worker can be started again */
 };
 
 struct event {
@@ -42,6 +52,7 @@ struct event {
     struct rank_exit exit; /* for EXITED, LOST and WARNING */
     struct snapshot snapshot;
     struct ras_report nccl;
+    struct attempt attempt; /* for READY, in which rank 0's supervisor proposes the next */
     /* For ASK. */
     bool wants_json;
     char folders[PATH_MAX]; /* where else to look for py-spy and eu-stack */
@@ -56,6 +67,9 @@ enum order_type {
     ORDER_INSPECT, /* value: the inspection's id; text: the folders */
     ORDER_STOP,
     ORDER_FINISH,
+    ORDER_RESET,
+    ORDER_ANNOUNCE,
+    ORDER_START,
     /* These are for the coordinator's own host. */
     ORDER_END_STEP, /* some ranks cannot be reached, so ask Slurm to end them */
     ORDER_WARN,     /* text: a string for the user */
@@ -68,10 +82,11 @@ struct order {
      * culprit, the carrier's task exits with the job's code and the others with 0.
      */
     int carrier;
-    struct verdict *verdict;
+    struct verdict *verdict; /* for ANNOUNCE too */
     int value;
     const char *text;
     size_t size;
+    struct attempt attempt; /* for START */
 };
 
 /* To read one, set its type from the message first. */

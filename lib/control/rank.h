@@ -7,6 +7,8 @@ struct rank {
     char *node;       /* set once it has joined */
     bool is_attached; /* its supervisor can be reached, and has not been released */
     bool has_exited, is_signalled;
+    bool has_vanished; /* its supervisor went before the verdict */
+    bool is_ready;     /* for the next attempt */
     int exit_code;
     int rendezvous; /* as in EVENT_WAITING */
 };

@@ -11,7 +11,8 @@
 
 void signals_of_launcher(sigset_t *signals)
 {
-    static const int forwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGURG};
+    static const int forwarded[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
+                                    SIGUSR1, SIGUSR2, SIGURG,  SIGCONT};
 
     sigemptyset(signals);
     for (int i = 0; i < LENGTH(forwarded); i++)
@@ -30,6 +31,8 @@ static struct signal_action receive_under_launcher(struct signal_filter *filter,
     bool is_direct = (int)info->ssi_signo != SIGNAL_FROM_LAUNCHER;
     int signal = is_direct ? (int)info->ssi_signo : info->ssi_int;
 
+    if (signal == SIGCONT) /* only of interest to the coordinator */
+        return (struct signal_action){.signal = SIGCONT};
     if (signal < 1 || signal >= NSIG || !may_end_ranks(signal))
         return (struct signal_action){0};
     filter->balance[signal] += is_direct ? -1 : 1;

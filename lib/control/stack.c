@@ -126,6 +126,8 @@ static int read_python(struct frame frames[FRAMES_MAX], char *output)
             continue;
         *path = *end = '\0';
         path += 2;
+        if (text_starts_with(path, "<distspawn>")) /* the rest is how `warm` ran the script */
+            break;
         frames[count] = (struct frame){text_trim(line), path, path, !is_python_library(path)};
         count += frames[count].is_users || !is_plumbing(frames[count].name);
     }

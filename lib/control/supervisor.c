@@ -12,6 +12,8 @@
 #include "control/log_folder.h"
 
 #define EVENTS_AT_ONCE 64
+/* A killed worker has no last words, and a restart is waiting. */
+#define KILLED_REPORT_DELAY_MS 10
 
 void supervisor_send(struct supervisor *supervisor, int id, struct event *event)
 {
@@ -73,6 +75,14 @@ static bool on_order(struct link *link, struct message *message)
         supervisor_pass_reply(supervisor, &order);
     } else if (order.type == ORDER_STOP) {
         supervisor_end(supervisor);
+    } else if (order.type == ORDER_RESET) {
+        supervisor->restart.stage = RESET_ORDERED;
+        supervisor_end(supervisor);
+    } else if (order.type == ORDER_ANNOUNCE) {
+        if (supervisor->announce)
+            supervisor->announce(supervisor);
+    } else if (order.type == ORDER_START) {
+        supervisor_start_attempt(supervisor, &order.attempt);
     } else {
         supervisor->is_finished = true;
         supervisor->carrier = order.carrier;
@@ -91,17 +101,29 @@ static void on_link_closed(struct link *link)
 void supervisor_record_exit(struct supervisor *supervisor, int id, int status)
 {
     struct worker *worker = &supervisor->workers[id];
-    bool is_delayed = status != 0 && !worker->was_ended;
+    const struct supervisor_settings *settings = &supervisor->settings;
+    int delay_ms = status != 0 && !worker->was_ended ? settings->report_delay_ms : 0;
 
+    if (status == SIGKILL && settings->attempt.number < settings->last_attempt)
+        delay_ms = MIN(delay_ms, KILLED_REPORT_DELAY_MS);
     supervisor_kill_helpers(worker);
     worker->pid = 0;
     worker->status = status;
-    worker->report_time =
-        clock_now() + (is_delayed ? supervisor->settings.report_delay_ms / 1e3 : 0);
+    worker->report_time = clock_now() + delay_ms / 1e3;
     supervisor->running--;
 }
 
-static void reap(struct supervisor *supervisor)
+static bool has_only_standbys(const struct supervisor *supervisor)
+{
+    struct buffer children = {0};
+    bool has_only = supervisor->settings.is_warm && supervisor->running == 0 &&
+                    descendants_list_children(&children) && children.size == 0;
+
+    buffer_clear(&children);
+    return has_only;
+}
+
+void supervisor_reap(struct supervisor *supervisor)
 {
     pid_t pid;
 
@@ -111,7 +133,8 @@ static void reap(struct supervisor *supervisor)
             if (supervisor->workers[id].pid == pid)
                 supervisor_record_exit(supervisor, id, status);
         }
-    supervisor->has_children = pid == 0 && !supervisor->ending.has_given_up;
+    supervisor->has_children =
+        pid == 0 && !supervisor->ending.has_given_up && !has_only_standbys(supervisor);
     supervisor->ending.must_scan = true;
 }
 
@@ -125,8 +148,9 @@ static void act_on_signal(struct supervisor *supervisor, struct signal_action ac
         supervisor->signal = action.signal;
         supervisor->signal_time = clock_now();
         supervisor->was_broadcast = !action.must_forward;
-        supervisor_tell(supervisor, -1, EVENT_SIGNALLED, action.signal);
     }
+    if (action.is_outside || action.signal == SIGCONT)
+        supervisor_tell(supervisor, -1, EVENT_SIGNALLED, action.signal);
     for (int id = 0; action.must_forward && id < supervisor->settings.worker_count; id++)
         if (supervisor->workers[id].pid > 0)
             kill(supervisor->workers[id].pid, action.signal);
@@ -140,7 +164,7 @@ static void on_signal(struct watch *watch)
     if (read(watch->fd, &info, sizeof info) != sizeof info)
         return;
     if (info.ssi_signo == SIGCHLD) {
-        reap(supervisor);
+        supervisor_reap(supervisor);
     } else if (supervisor->filter.route == ROUTE_LAUNCHER &&
                (int)info.ssi_signo == SIGNAL_LAUNCHER_DIED) {
         descendants_kill();
@@ -163,6 +187,7 @@ int supervisor_open(struct supervisor *supervisor, struct loop *loop,
         .link = {.on_message = on_order, .on_closed = on_link_closed},
         .signals = {signalfd(-1, signals, SFD_NONBLOCK | SFD_CLOEXEC), on_signal},
         .filter.route = settings->route,
+        .restart.locks = {{-1, -1}},
         .ending.kill_time = NEVER,
     };
     if (!supervisor->workers || loop_watch(loop, &supervisor->signals, EPOLLIN) < 0 ||
@@ -177,22 +202,30 @@ int supervisor_open(struct supervisor *supervisor, struct loop *loop,
     return 0;
 }
 
-void supervisor_add_worker(struct supervisor *supervisor, int id, pid_t pid,
-                           const int readers[STREAMS], bool is_shown, const char *note)
+void supervisor_begin_worker(struct supervisor *supervisor, int id, pid_t pid,
+                             const struct worker_note *note)
 {
-    const struct supervisor_settings *settings = &supervisor->settings;
     struct worker *worker = &supervisor->workers[id];
-    int log = -1;
 
-    *worker = (struct worker){pid, note, .report_time = NEVER};
+    *worker = (struct worker){worker->capture, pid, note, .report_time = NEVER};
     supervisor->running++;
     supervisor->has_children |= pid > 0;
+    if (pid == 0)
+        supervisor_record_exit(supervisor, id, W_EXITCODE(1, 0));
+}
+
+void supervisor_add_worker(struct supervisor *supervisor, int id, pid_t pid,
+                           const int readers[STREAMS], bool is_shown,
+                           const struct worker_note *note)
+{
+    const struct supervisor_settings *settings = &supervisor->settings;
+    int log = -1;
+
     if (*settings->log_folder &&
         (log = log_folder_open_log(settings->log_folder, settings->first_rank + id)) < 0)
         on_log_error(&supervisor->output);
-    output_add(&supervisor->output, &worker->capture, readers, log, is_shown);
-    if (pid == 0)
-        supervisor_record_exit(supervisor, id, W_EXITCODE(1, 0));
+    output_add(&supervisor->output, &supervisor->workers[id].capture, readers, log, is_shown);
+    supervisor_begin_worker(supervisor, id, pid, note);
 }
 
 static double report_exits(struct supervisor *supervisor, double now)
@@ -231,6 +264,7 @@ double supervisor_tick(struct supervisor *supervisor)
         act_on_signal(supervisor, action);
     next = clock_earlier(next, supervisor_tick_ending(supervisor, now));
     next = clock_earlier(next, report_exits(supervisor, clock_now()));
+    supervisor_tick_restart(supervisor);
     return clock_earlier(next, output_tick(&supervisor->output, now));
 }
 

@@ -11,6 +11,7 @@
  *   supervisor_evidence.c  how a worker ended, and out-of-memory kills
  *   supervisor_notices.c   the local socket, for the workers and for distspawn status
  *   supervisor_probes.c    the progress and stacks of running workers
+ *   supervisor_restart.c   from one attempt to the next, in place
  */
 #pragma once
 
@@ -38,6 +39,12 @@ struct supervisor_settings {
     int route; /* an enum signal_route */
     char node[HOST_MAX];
     char log_folder[PATH_MAX]; /* empty without logs= */
+    /* For restarts. */
+    struct attempt attempt; /* the current one */
+    int last_attempt;
+    bool is_warm;
+    struct port_request ports;
+    char master[HOST_MAX];
     /* The supervisor takes ownership of these descriptors, any of which may be -1. */
     int link, notices;
     struct oom_source oom;
@@ -52,15 +59,23 @@ struct helper {
     pid_t pid;          /* 0 once it has been reaped */
 };
 
+/* Memory in which a forked worker may say why it failed. */
+struct worker_note {
+    char text[ERROR_MAX];
+    bool is_refusal;
+};
+
 struct worker {
-    pid_t pid;        /* 0 once it has exited */
-    const char *note; /* where the worker may say why it failed; may be NULL */
     struct capture capture;
+    /* The rest belongs to one attempt. */
+    pid_t pid;                      /* 0 once it has exited */
+    const struct worker_note *note; /* may be NULL */
     int status, peer_loss;
     double report_time; /* NEVER except between its exit and the report of that */
     bool was_ended, is_reported, is_held, is_released;
     int rendezvous_count;
     int explained_code; /* from a NOTICE_VERDICT */
+    int refused_code;   /* from a NOTICE_REFUSAL */
     struct progress progress;
     bool was_inspected; /* since its progress was last measured */
     struct helper helpers[HELPER_KINDS];
@@ -76,6 +91,14 @@ struct supervisor {
     struct link link;
     bool has_warned;
     void (*warn)(const char *text); /* used if there is no coordinator; may be NULL */
+
+    /* For restarts in place. Either may be NULL. */
+    void (*start_worker)(struct supervisor *supervisor, int id); /* calls supervisor_add_worker */
+    void (*announce)(struct supervisor *supervisor);
+    struct {
+        enum { NOT_RESTARTING, RESET_ORDERED, RESET_DONE } stage;
+        struct port_locks locks; /* on rank 0's node */
+    } restart;
 
     /* From ORDER_FINISH. */
     bool is_finished;
@@ -122,7 +145,8 @@ int supervisor_open(struct supervisor *supervisor, struct loop *loop,
 
 /* Takes ownership of the readers. A pid of 0 means that the worker could not be started. */
 void supervisor_add_worker(struct supervisor *supervisor, int id, pid_t pid,
-                           const int readers[STREAMS], bool is_shown, const char *note);
+                           const int readers[STREAMS], bool is_shown,
+                           const struct worker_note *note);
 
 /* Call after events, and at the time that it returns. */
 double supervisor_tick(struct supervisor *supervisor);
@@ -141,7 +165,18 @@ static inline bool supervisor_is_ending(const struct supervisor *supervisor)
     return !isinf(supervisor->ending.kill_time);
 }
 
+/* Kills the interpreters that wait under `warm`, and waits for them to go. */
+void supervisor_dismiss_standbys(struct supervisor *supervisor);
+
 /* The rest is for the supervisor's own files. */
+void supervisor_reap(struct supervisor *supervisor);
+void supervisor_begin_worker(struct supervisor *supervisor, int id, pid_t pid,
+                             const struct worker_note *note);
+void supervisor_tick_restart(struct supervisor *supervisor);
+void supervisor_start_attempt(struct supervisor *supervisor, const struct attempt *attempt);
+/* The pid of a child that waits to become the worker, or 0. With variables, it is started. */
+pid_t supervisor_find_standby(struct supervisor *supervisor, int id,
+                              const struct buffer *variables);
 double supervisor_tick_ending(struct supervisor *supervisor, double now);
 void supervisor_record_exit(struct supervisor *supervisor, int id, int status);
 void supervisor_open_evidence(struct supervisor *supervisor);

@@ -38,7 +38,8 @@ void supervisor_describe_exit(struct supervisor *supervisor, int id, struct rank
 
     output_drain(&worker->capture);
     tail_examine(&worker->capture.tail, exit);
-    text_format(exit->note, ERROR_MAX, "%.*s", ERROR_MAX - 1, worker->note ? worker->note : "");
+    text_format(exit->note, ERROR_MAX, "%.*s", ERROR_MAX - 1,
+                worker->note ? worker->note->text : "");
     exit->peer_loss = MAX(exit->peer_loss, (int)lost_peer_find(exit->note));
     /* No lost peer makes a process die of KILL, whatever it printed before. */
     if (code == 128 + SIGKILL && !worker->was_ended)
@@ -51,6 +52,8 @@ void supervisor_describe_exit(struct supervisor *supervisor, int id, struct rank
     if (exit->is_oom) /* a data loader's death shows as a broken connection */
         exit->peer_loss = PEER_LOSS_NONE;
     exit->is_explained = code != 0 && code == worker->explained_code;
+    exit->is_refusal =
+        code != 0 && (code == worker->refused_code || (worker->note && worker->note->is_refusal));
     exit->memory_limit_mib = supervisor->settings.oom.limit_mib;
     exit->rendezvous_count = worker->rendezvous_count;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "control/notice.h"
 
@@ -12,6 +13,10 @@ struct notice_link {
     struct supervisor *supervisor;
     int waiting_id; /* the worker that is in distspawn_init, or -1 */
     int ticket;     /* of its request, or 0 */
+    /* From a NOTICE_STANDBY. */
+    int standby_id;
+    pid_t standby;
+    double start_time; /* when it was told to start, or 0 */
     struct notice_link *next;
 };
 
@@ -45,6 +50,36 @@ static void pass_request(struct notice_link *asker, const struct notice *notice)
         send_reply(asker, REPLY_NO_COORDINATOR, "", 0);
 }
 
+pid_t supervisor_find_standby(struct supervisor *supervisor, int id, const struct buffer *variables)
+{
+    struct notice_link *oldest = NULL;
+
+    for (struct notice_link *each = supervisor->notices.links; each; each = each->next) {
+        siginfo_t info = {.si_pid = 0};
+
+        if (each->standby > 0 && each->standby_id == id && each->start_time == 0 &&
+            waitid(P_PID, each->standby, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && !info.si_pid)
+            oldest = each;
+    }
+    if (oldest && variables) {
+        oldest->start_time = clock_now();
+        send_reply(oldest, REPLY_PART, variables->bytes, variables->size);
+    }
+    return oldest ? oldest->standby : 0;
+}
+
+/* One that was still importing when it was told to start has dropped the signals since. */
+static void repeat_signal(const struct notice_link *started)
+{
+    const struct supervisor *supervisor = started->supervisor;
+    const struct worker *worker = &supervisor->workers[started->standby_id];
+
+    if (worker->pid == started->standby && worker->was_ended)
+        kill(worker->pid, SIGTERM);
+    else if (worker->pid == started->standby && supervisor->signal_time > started->start_time)
+        kill(worker->pid, supervisor->signal);
+}
+
 static bool on_notice(struct link *link, struct message *message)
 {
     struct notice_link *sender = CONTAINER_OF(link, struct notice_link, link);
@@ -64,6 +99,12 @@ static bool on_notice(struct link *link, struct message *message)
     struct worker *worker = &supervisor->workers[id];
     if (notice.type == NOTICE_VERDICT)
         worker->explained_code = notice.value;
+    if (notice.type == NOTICE_REFUSAL)
+        worker->refused_code = notice.value;
+    if (notice.type == NOTICE_STANDBY) {
+        sender->standby_id = id;
+        sender->standby = notice.value;
+    }
     /* With another size, the program has made a job of its own out of some of the ranks. */
     if (notice.type == NOTICE_RENDEZVOUS && notice.value == supervisor->settings.job_size) {
         sender->waiting_id = id;
@@ -79,6 +120,8 @@ static void on_closed(struct link *link)
 
     if (sender->waiting_id >= 0)
         supervisor_tell(sender->supervisor, sender->waiting_id, EVENT_WAITING, 0);
+    if (sender->start_time > 0)
+        repeat_signal(sender);
     while (*place != sender)
         place = &(*place)->next;
     *place = sender->next;

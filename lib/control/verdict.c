@@ -21,6 +21,7 @@ void rank_exit_codec(struct message *message, struct rank_exit *exit)
     message_bool(message, &exit->was_ended);
     message_bool(message, &exit->is_oom);
     message_bool(message, &exit->is_explained);
+    message_bool(message, &exit->is_refusal);
     message_int(message, &exit->memory_limit_mib, 0, INT_MAX);
     message_int(message, &exit->rendezvous_count, 0, INT_MAX);
     message_text(message, exit->note, sizeof exit->note);
@@ -40,6 +41,14 @@ void verdict_codec(struct message *message, struct verdict *verdict)
     rank_exit_codec(message, &verdict->exit);
     message_int(message, &verdict->hung_seconds, 0, INT_MAX);
     message_text(message, verdict->picture, sizeof verdict->picture);
+    message_bool(message, &verdict->intervention.is_cancellation);
+    message_int(message, &verdict->intervention.warning_age, -1, INT_MAX);
+    message_int(message, &verdict->intervention.signal_age, -1, INT_MAX);
+    message_int(message, &verdict->restart.attempt, 0, INT_MAX / 2);
+    message_int(message, &verdict->restart.restarts, 0, INT_MAX / 2);
+    message_int(message, &verdict->restart.delay_ms, 0, INT_MAX);
+    message_bool(message, &verdict->restart.is_same_error);
+    message_bool(message, &verdict->restart.is_announced);
 }
 
 static void append_signal(char text[ERROR_MAX], int signal)
@@ -130,6 +139,9 @@ void verdict_headline(const struct verdict *verdict, bool in_slurm, char text[ER
     } else if (!verdict_has_culprit(verdict) && verdict->hung_seconds) {
         verdict_describe_hang(text, -1, "", verdict->hung_seconds);
         text_append(text, ERROR_MAX, " or more, and now Slurm or a signal has ended it");
+    } else if (verdict->cause == CAUSE_ABORTED) {
+        text_format(text, ERROR_MAX, "a rank aborted the step with status %d, as MPI_Abort does",
+                    verdict->exit_code);
     } else if (verdict_has_culprit(verdict)) {
         describe_culprit(verdict, in_slurm, text);
     } else if (verdict->cause == CAUSE_UNHANDLED_SIGNAL) {
@@ -148,7 +160,7 @@ void verdict_headline(const struct verdict *verdict, bool in_slurm, char text[ER
     }
 }
 
-static void print_counts(const struct verdict *verdict, FILE *out)
+static void print_remarks(const struct verdict *verdict, FILE *out)
 {
     int victims = verdict->victims, failures = verdict->other_failures;
 
@@ -158,6 +170,8 @@ static void print_counts(const struct verdict *verdict, FILE *out)
     if (victims > 0)
         fprintf(out, "distspawn: %d other rank%s only lost a peer\n", victims,
                 victims == 1 ? "" : "s");
+    if (verdict->restart.is_same_error)
+        fputs("distspawn: this is the same error as in the last attempt\n", out);
 }
 
 void verdict_print(const struct verdict *verdict, bool in_slurm, const char *headline_end)
@@ -167,7 +181,8 @@ void verdict_print(const struct verdict *verdict, bool in_slurm, const char *hea
 
     if (((verdict->cause == CAUSE_NONE || verdict->cause == CAUSE_SIGNAL) &&
          !verdict->hung_seconds) ||
-        (verdict_has_culprit(verdict) && verdict->exit.is_explained))
+        (verdict_has_culprit(verdict) && verdict->exit.is_explained) ||
+        verdict->restart.is_announced)
         return;
 
     /* One write, so that nothing comes between its lines. */
@@ -184,7 +199,7 @@ void verdict_print(const struct verdict *verdict, bool in_slurm, const char *hea
             fprintf(out, "  |%s%.*s\n", length ? " " : "", length, line);
             line += length + (line[length] == '\n');
         }
-        print_counts(verdict, out);
+        print_remarks(verdict, out);
     }
     if (memory && fclose(memory) == 0)
         fwrite(text, 1, size, stderr);

@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "base/text.h"
 
-static const char *kind_of(const struct verdict *verdict)
+const char *verdict_kind(const struct verdict *verdict)
 {
     if (verdict->exit.is_oom)
         return "oom";
@@ -17,12 +17,13 @@ static const char *kind_of(const struct verdict *verdict)
     return WIFSIGNALED(verdict->exit.status) ? "signal" : "exit";
 }
 
-static void print_failure(const struct verdict *verdict, FILE *out)
+void verdict_print_failure(const struct verdict *verdict, FILE *out)
 {
     char quote[QUOTE_MAX], *rest = quote;
     const char *separator = "\n    ";
 
-    fprintf(out, "\n  {\"attempt\": 0, \"kind\": \"%s\"", kind_of(verdict));
+    fprintf(out, "\n  {\"attempt\": %d, \"kind\": \"%s\"", verdict->restart.attempt,
+            verdict_kind(verdict));
     if (verdict->rank < 0) {
         fputs(", \"rank\": null, \"node\": null", out);
     } else {
@@ -38,13 +39,17 @@ static void print_failure(const struct verdict *verdict, FILE *out)
     fputs("]}", out);
 }
 
-void verdict_print_json(const struct verdict *verdict, FILE *out)
+void verdict_print_json(const struct verdict *verdict, const struct buffer *earlier, FILE *out)
 {
     fprintf(out, "{\"exit_code\": %d,\n ", verdict->exit_code);
     if (verdict->signal)
         fprintf(out, "\"signal\": %d,\n ", verdict->signal);
     fputs("\"failures\": [", out);
-    if (verdict_has_culprit(verdict))
-        print_failure(verdict, out);
+    if (earlier->size > 0)
+        fwrite(earlier->bytes, 1, earlier->size, out);
+    if (verdict_has_culprit(verdict) && !verdict->restart.is_announced) {
+        fputs(earlier->size > 0 ? "," : "", out);
+        verdict_print_failure(verdict, out);
+    }
     fputs("]}\n", out);
 }

@@ -4,12 +4,13 @@
 #include <unistd.h>
 
 #include "base/macros.h"
+#include "control/warm.h"
 #include "launch/bind.h"
 #include "launch/export.h"
 
 static void warn(const struct worker_group *group, const char *text)
 {
-    if (group->may_print && *text)
+    if (group->is_command && *text)
         error_print(text);
 }
 
@@ -20,6 +21,8 @@ static void warn_of_unused_words(const struct worker_group *group)
     if (group->node_info.has_plugins_ports && (words->ports.master || words->ports.first))
         warn(group, "port= and ports= have no effect in -o, as the plugin has chosen this step's "
                     "ports; give them to --distspawn");
+    if (options_is_warm(words) && !worker_group_is_warm(group))
+        warn(group, WARM_COMMAND_ADVICE);
     warn(group, options_conflict(words));
 }
 
@@ -68,7 +71,21 @@ void worker_group_clear(struct worker_group *group)
     local_plan_clear(&group->local);
 }
 
-int worker_group_become_worker(const struct worker_group *group, int id, const char *supervisor,
+const char *worker_group_master(const struct worker_group *group)
+{
+    const char *chosen = group->membership.assignment.master;
+
+    return *chosen ? chosen : group->node_info.master_host;
+}
+
+bool worker_group_is_warm(const struct worker_group *group)
+{
+    return options_is_warm(&group->arguments->words) && group->is_command &&
+           warm_takes(group->context);
+}
+
+int worker_group_become_worker(const struct worker_group *group, int id,
+                               const struct attempt *attempt, const char *supervisor,
                                const struct env *env)
 {
     const struct assignment *assignment = &group->membership.assignment;
@@ -83,11 +100,10 @@ int worker_group_become_worker(const struct worker_group *group, int id, const c
         .local_size = group->local.task_count,
         .node_rank = assignment->node_rank,
         .node_count = group->node_info.node_count,
-        .master = *assignment->master ? assignment->master : group->node_info.master_host,
-        .secret = assignment->secret,
+        .master = worker_group_master(group),
         .supervisor = supervisor,
         .has_terminal = isatty(STDOUT_FILENO),
-        .ports = assignment->ports,
+        .attempt = attempt,
         .network = &group->network,
         .placement = task,
         .visible = &group->local.allocations[id].visible,
@@ -98,7 +114,7 @@ int worker_group_become_worker(const struct worker_group *group, int id, const c
             return error_set(EINVAL, "bind=strict: %s", error_text());
         warn(group, id == 0 ? error_text() : "");
     }
-    if (group->may_print && launch.options->verbose)
+    if (group->is_command && launch.options->verbose)
         export_describe(&launch);
     return export_task(&launch, env);
 }

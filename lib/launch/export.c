@@ -97,8 +97,8 @@ static void export_ras_address(struct writer *writer, const struct launch *launc
 {
     char text[ERROR_MAX];
 
-    text_format(text, sizeof text, "%s %d %s", launch->launcher, launch->ports[PORT_MASTER],
-                launch->secret);
+    text_format(text, sizeof text, "%s %d %s", launch->launcher,
+                launch->attempt->ports[PORT_MASTER], launch->attempt->secret);
 
     unsigned hash = text_hash(text);
     text_format(text, sizeof text, "127.%u.%u.%u:28028", 1 + (hash >> 16) % 254, hash >> 8 & 255,
@@ -111,9 +111,8 @@ static void export_network(struct writer *writer, const struct launch *launch)
     const struct network *network = launch->network;
 
     set(writer, "MASTER_ADDR", launch->master);
-    set_number(writer, "MASTER_PORT", launch->ports[PORT_MASTER]);
-    set_number(writer, "DISTSPAWN_PORT", launch->ports[PORT_LIBRARY]);
-    set(writer, "DISTSPAWN_SECRET", launch->secret);
+    if (writer->rc == 0)
+        writer->rc = attempt_export(launch->attempt, launch->master, writer->env);
     if (*launch->options->iface) {
         set(writer, "GLOO_SOCKET_IFNAME", network->gloo);
         set(writer, "NCCL_SOCKET_IFNAME", network->nccl);
@@ -174,15 +173,11 @@ static void export_resources(struct writer *writer, const struct launch *launch)
     }
 }
 
-/* Without these, JAX would choose its own port and use only the device numbered SLURM_LOCALID. */
+/* Without this, JAX would use only the device numbered SLURM_LOCALID. */
 static void export_for_jax(struct writer *writer, const struct launch *launch)
 {
-    char ordinals[ORDINALS_MAX], address[HOST_MAX + 16];
-    bool is_ipv6 = strchr(launch->master, ':');
+    char ordinals[ORDINALS_MAX];
 
-    text_format(address, sizeof address, is_ipv6 ? "[%s]:%d" : "%s:%d", launch->master,
-                launch->ports[PORT_MASTER]);
-    set(writer, "JAX_COORDINATOR_ADDRESS", address);
     if (launch->placement->gpu_count > 0) {
         set(writer, "JAX_LOCAL_DEVICE_IDS", NULL);
         supply(writer, "JAX_LOCAL_DEVICE_IDS", format_ordinals(ordinals, launch));
@@ -219,5 +214,5 @@ void export_describe(const struct launch *launch)
             "distspawn: rank %d of %d on %s: GPU %s, CPUs %s, NUMA %s, master %s:%d\n",
             launch->rank, launch->size, launch->node,
             task->gpu_count ? format_ordinals(ordinals, launch) : "none", IDSET_TEXT(&task->cpus),
-            IDSET_TEXT(&task->numa), launch->master, launch->ports[PORT_MASTER]);
+            IDSET_TEXT(&task->numa), launch->master, launch->attempt->ports[PORT_MASTER]);
 }

@@ -4,19 +4,19 @@
  */
 #pragma once
 
+#include "launch/attempt.h"
 #include "launch/plan.h"
 #include "net/network.h"
-#include "net/port.h"
 
 struct launch {
     const struct options *options;
     const char *launcher; /* "run", or "srun:JOB.STEP" */
     const char *node;
     int rank, size, local_id, local_size, node_rank, node_count;
-    const char *master, *secret;
+    const char *master;
     const char *supervisor; /* the name of its socket; NULL if there is none */
     bool has_terminal;      /* as standard output */
-    const int *ports;
+    const struct attempt *attempt;
     const struct network *network;
     const struct placement *placement;
     const struct visible *visible;

@@ -14,6 +14,7 @@
 #define NAME_MAX_LENGTH 64
 #define FIRST_USER_PORT 1024
 #define DURATION_MAX (1000 * 3600)
+#define REPEATS_MAX 10000
 
 struct word {
     const char *name;
@@ -24,6 +25,7 @@ struct word {
     /* For a word with a value: stores it, or undoes the word if it is NULL. False if invalid. */
     bool (*set)(struct options *options, const char *value);
     const char *expected; /* describes the valid values, for the error message */
+    const char *implied;  /* the value of a word that may be given without one */
 };
 
 static const char *const bind_names[] = {"near", "strict", "none"};
@@ -139,6 +141,16 @@ bool options_shows(const struct options *options, int rank)
     return !*options->show || find_rank(options->show, rank) > 0;
 }
 
+int options_restarts(const struct options *options)
+{
+    return options->keep_going ? 0 : options->restarts;
+}
+
+bool options_is_warm(const struct options *options)
+{
+    return *options->warm && options_restarts(options) > 0 && !options->no_supervise;
+}
+
 const char *options_conflict(const struct options *options)
 {
     if (options->no_supervise && (*options->logs || *options->show))
@@ -147,6 +159,12 @@ const char *options_conflict(const struct options *options)
         return "hang-timeout= and hang-warn= have no effect under no-supervise";
     if (options->keep_going && options->hang_timeout)
         return "under keep-going no rank is ended, so hang-timeout= acts as hang-warn=";
+    if (options->keep_going && options->restarts)
+        return "under keep-going no rank is ended, so restarts= has no effect";
+    if (options->no_supervise && (*options->warm || options->requeue))
+        return "warm and requeue= have no effect under no-supervise";
+    if (*options->warm && !options->restarts)
+        return "warm has no effect without restarts=N";
     return "";
 }
 
@@ -190,6 +208,25 @@ static bool set_hang_warn(struct options *options, const char *value)
     return parse_duration(value ? value : "0", &options->hang_warn);
 }
 
+static bool set_restarts(struct options *options, const char *value)
+{
+    return text_to_int(value ? value : "0", 0, REPEATS_MAX, &options->restarts);
+}
+
+static bool set_requeue(struct options *options, const char *value)
+{
+    return text_to_int(value ? value : "0", 0, REPEATS_MAX, &options->requeue);
+}
+
+static bool set_warm(struct options *options, const char *value)
+{
+    for (const char *c = value; c && *c; c++)
+        if (strchr("+.", *c) && (c == value || strchr("+.", c[1])))
+            return false;
+    return set_name(options->warm, sizeof options->warm, value, "_.+");
+}
+
+#define A_COUNT "a number from 0 to 10000"
 #define A_DURATION "a duration such as 90, 90s, 10m or 2h, up to 1000h"
 #define FLAG(field) .flag = offsetof(struct options, field)
 
@@ -218,6 +255,14 @@ static const struct word words[] = {
      .expected = A_DURATION},
     {"hang-warn", "DURATION", "the same, but only show the stacks", .set = set_hang_warn,
      .expected = A_DURATION},
+    {"restarts", "N", "after a failure, start all ranks again, up to N times", .set = set_restarts,
+     .expected = A_COUNT},
+    {"warm", "MODULES",
+     "keep the next attempt's Python started, with these imported; warm alone is torch",
+     .set = set_warm, .expected = "Python modules joined by +, such as torch+torch._dynamo",
+     .implied = "torch"},
+    {"requeue", "N", "requeue the job, up to N times, after the warning of its time limit",
+     .set = set_requeue, .expected = A_COUNT},
     {"supervise", .help = "the default; no-supervise runs the program as Slurm's own child",
      FLAG(no_supervise), .is_inverted = true},
     {"deterministic", .help = "make cuBLAS and NCCL repeatable", FLAG(deterministic)},
@@ -268,7 +313,7 @@ static int refuse_unknown(const char *typed, const char *name)
         if (edit_distance(name, words[i].name) < edit_distance(name, nearest->name))
             nearest = &words[i];
     text_format(hint, sizeof hint, "%s%s%s", name == typed ? "" : "no-", nearest->name,
-                nearest->value && name == typed ? "=" : "");
+                nearest->value && !nearest->implied && name == typed ? "=" : "");
     if (find_choice(name, bind_names) >= 0) /* such as "strict" for "bind=strict" */
         text_format(hint, sizeof hint, "bind=%s", name);
     return error_set(EINVAL, "unknown word '%s'; did you mean '%s'? The word 'help' lists them all",
@@ -296,6 +341,8 @@ static int apply(struct options *options, const char *typed, const char *value)
         return refuse_unknown(typed, name);
     if (value && (undo || !word->set))
         return error_set(EINVAL, "'%s' takes no value, but was given '%s'", typed, value);
+    if (!value && !undo)
+        value = word->implied;
     if (!word->set)
         set_flag(options, word, !undo);
     else if (!undo && (!value || !*value))

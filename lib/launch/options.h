@@ -15,6 +15,7 @@
 
 #define WORDS_MAX 8192 /* bytes of text, with the NUL */
 #define RANK_LIST_MAX 1024
+#define MODULE_LIST_MAX 1024
 
 enum bind_policy { BIND_NEAR, BIND_STRICT, BIND_NONE };
 enum mem_policy { MEM_PREFER, MEM_BIND, MEM_NONE };
@@ -35,6 +36,8 @@ struct options {
     int kill_after;           /* seconds */
     bool kill_after_chosen;
     int hang_timeout, hang_warn; /* seconds; 0 for never */
+    int restarts, requeue;
+    char warm[MODULE_LIST_MAX]; /* Python's modules, joined by +; empty without the word */
 };
 
 /* Applies the words on top of what options already holds. A path runs to the next comma. */
@@ -48,6 +51,10 @@ bool options_shows(const struct options *options, int rank);
 
 /* The seconds of kill-after=, or the given ones without that word. */
 int options_kill_after(const struct options *options, int otherwise);
+
+/* How often the ranks may be restarted, and whether from a waiting interpreter. */
+int options_restarts(const struct options *options);
+bool options_is_warm(const struct options *options);
 
 /* A warning about words that defeat each other, or "". */
 const char *options_conflict(const struct options *options);

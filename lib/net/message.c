@@ -105,6 +105,16 @@ void message_text(struct message *message, char *text, size_t capacity)
     }
 }
 
+void message_buffer(struct message *message, struct buffer *buffer)
+{
+    const char *bytes = buffer->bytes;
+    size_t size = buffer->size;
+
+    message_bytes(message, &bytes, &size);
+    if (message->is_received && size > 0)
+        message->is_broken |= !buffer_append(buffer, bytes, size);
+}
+
 int message_size(const char header[MESSAGE_HEADER_SIZE], size_t limit)
 {
     uint32_t body_size = load_number(header + 4);

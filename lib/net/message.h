@@ -32,6 +32,8 @@ void message_bool(struct message *message, bool *value);
 void message_text(struct message *message, char *text, size_t capacity);
 /* Received bytes are not copied: they last as long as the message. */
 void message_bytes(struct message *message, const char **bytes, size_t *size);
+/* The same, but received bytes are appended to the buffer. */
+void message_buffer(struct message *message, struct buffer *buffer);
 
 /* The size of a whole message, from its header. -EPROTO if it is foreign or over the limit. */
 int message_size(const char header[MESSAGE_HEADER_SIZE], size_t limit);

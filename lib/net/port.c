@@ -80,7 +80,8 @@ static struct range default_range(void)
 
 struct search {
     struct port_locks *locks;
-    const char *master; /* NULL once a probe got no answer; later ports are not probed */
+    const char *master;
+    port_probe *probe; /* NULL once it got no answer; later ports are not probed */
     unsigned seed;
     int master_index;
     bool wants_unused; /* so that a program can bind the port without SO_REUSEADDR */
@@ -99,14 +100,14 @@ static bool try_port(struct search *search, int which, int port)
         return false;
     if (search->locks)
         return port_reserve(search->locks, which, port) == 0;
-    if (!search->master)
+    if (!search->probe)
         return true;
 
-    int fd = socket_connect(search->master, port, clock_now() + PROBE_SECONDS);
+    int fd = search->probe(search->master, port, clock_now() + PROBE_SECONDS);
     if (fd >= 0)
         close(fd);
     else if (fd != -ECONNREFUSED)
-        search->master = NULL;
+        search->probe = NULL;
     return fd < 0;
 }
 
@@ -148,10 +149,10 @@ static bool find_master_port(struct search *search, int ports[PORT_COUNT], struc
     return is_found || find_port(search, ports, PORT_MASTER, range);
 }
 
-int ports_choose(int ports[PORT_COUNT], const struct port_request *request, unsigned seed,
-                 struct port_locks *locks, const char *master)
+static int choose(int ports[PORT_COUNT], const struct port_request *request, struct search search)
 {
-    struct search search = {.locks = locks, .master = master, .seed = seed};
+    struct port_locks *locks = search.locks;
+    const char *master = search.master;
     struct range range = {request->first, request->last};
 
     if (range.first == 0)
@@ -169,6 +170,18 @@ int ports_choose(int ports[PORT_COUNT], const struct port_request *request, unsi
         !find_port(&search, ports, PORT_LIBRARY, default_range()))
         return error_set(EADDRINUSE, "no second port is free on %s; widen ports=", master);
     return 0;
+}
+
+int ports_reserve(int ports[PORT_COUNT], const struct port_request *request, unsigned seed,
+                  struct port_locks *locks, const char *master)
+{
+    return choose(ports, request, (struct search){locks, master, .seed = seed});
+}
+
+int ports_probe(int ports[PORT_COUNT], const struct port_request *request, unsigned seed,
+                port_probe *probe, const char *master)
+{
+    return choose(ports, request, (struct search){NULL, master, probe, .seed = seed});
 }
 
 int ports_candidate(const struct port_request *request, unsigned seed, int index)

@@ -35,12 +35,17 @@ void port_locks_close(struct port_locks *locks);
 /* Reserves a port on this host with locks->fds[which]. -EADDRINUSE if it is in use or reserved. */
 int port_reserve(struct port_locks *locks, int which, int port);
 
+/* Chooses both ports, and reserves them on this host, which is the master. */
+int ports_reserve(int ports[PORT_COUNT], const struct port_request *request, unsigned seed,
+                  struct port_locks *locks, const char *master);
+
 /*
- * Chooses both ports. With locks, it reserves them on this host. If locks is NULL, it probes the
- * master instead.
+ * Chooses both ports for another host. The probe is socket_connect, which the caller passes because
+ * the static supervisor cannot be linked with a resolver.
  */
-int ports_choose(int ports[PORT_COUNT], const struct port_request *request, unsigned seed,
-                 struct port_locks *locks, const char *master);
+typedef int port_probe(const char *host, int port, double deadline);
+int ports_probe(int ports[PORT_COUNT], const struct port_request *request, unsigned seed,
+                port_probe *probe, const char *master);
 
 /* A seed that makes consecutive jobs, and the steps of each, start from different ports. */
 static inline unsigned ports_seed(unsigned job, unsigned step)

@@ -23,6 +23,7 @@ void channel_message_codec(struct message *message, struct channel_message *fiel
     message_int(message, &fields->status, 0, 0xffff);
     message_int(message, &fields->memory_limit_mib, 0, INT_MAX);
     message_bool(message, &fields->is_oom);
+    message_bool(message, &fields->has_pmi);
 }
 
 void channel_answer_codec(struct message *message, struct channel_answer *answer)

@@ -31,6 +31,7 @@ enum message_kind {
     MESSAGE_WARN_CONFINED,
     MESSAGE_WARN_FEW_CPUS,
     MESSAGE_WARN_UNSUPERVISED,
+    MESSAGE_WARN_COLD,
     MESSAGE_KINDS
 };
 
@@ -43,6 +44,7 @@ struct channel_message {
     /* For MESSAGE_EXIT and MESSAGE_LOST. */
     int status, memory_limit_mib;
     bool is_oom;
+    bool has_pmi; /* for MESSAGE_RELAY */
 };
 
 /* Empty except for MESSAGE_ASK_MASTER. */

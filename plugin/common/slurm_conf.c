@@ -19,6 +19,11 @@ int slurm_conf_kill_wait(void)
     return slurm_conf.kill_wait;
 }
 
+int slurm_conf_slurmd_port(void)
+{
+    return (int)slurm_conf.slurmd_port;
+}
+
 void slurm_conf_srun_ports(int *first, int *last)
 {
     const uint16_t *range = slurm_get_srun_port_range();

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 int slurm_conf_kill_wait(void);
+int slurm_conf_slurmd_port(void);
 
 /* SrunPortRange, or 0-0. */
 void slurm_conf_srun_ports(int *first, int *last);

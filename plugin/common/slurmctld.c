@@ -1,5 +1,6 @@
 #include "common/slurmctld.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -7,6 +8,7 @@
 
 #include "base/macros.h"
 #include "base/text.h"
+#include "common/slurm_conf.h"
 
 #define SINCE(major, minor) (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(major, minor, 0))
 
@@ -27,51 +29,56 @@ static slurm_step_id_t to_slurm(uint32_t job, uint32_t step)
     return (slurm_step_id_t){.job_id = job, .step_id = step, .step_het_comp = NO_VAL};
 }
 
-static bool holds_rank_zero(const slurm_step_layout_t *layout, uint32_t node)
+/* Takes the first name from the list. False if there is none. */
+static bool shift_node(struct hostlist *hosts, struct step_node *node)
 {
-    for (int i = 0; i < layout->tasks[node]; i++)
-        if (layout->tids[node][i] == 0)
-            return true;
-    return false;
+    char *name = slurm_hostlist_shift(hosts);
+
+    *node = (struct step_node){.first_rank = INT_MAX};
+    text_copy(node->name, sizeof node->name, name ? name : "");
+    free(name);
+    return *node->name;
 }
 
-bool slurmctld_find_nodes(struct step_id id, char first[HOST_MAX], char other[HOST_MAX])
+void slurmctld_list_nodes(struct step_id id, struct buffer *nodes)
 {
     slurm_step_id_t step = to_slurm(id.job, id.step);
     slurm_step_layout_t *layout = slurm_job_step_layout_get(&step);
+    struct step_node node;
 
-    first[0] = other[0] = '\0';
     if (!layout)
-        return false;
+        return;
 
-    /* The list is sorted by name, so its first host need not hold rank 0. */
     struct hostlist *hosts = slurm_hostlist_create(layout->node_list);
-    for (uint32_t node = 0; node < layout->node_cnt && !(*first && *other); node++) {
-        char *name = slurm_hostlist_shift(hosts);
-
-        text_copy(holds_rank_zero(layout, node) ? first : other, HOST_MAX, name ? name : "");
-        free(name);
+    for (uint32_t index = 0; index < layout->node_cnt && shift_node(hosts, &node); index++) {
+        for (int i = 0; i < layout->tasks[index]; i++)
+            node.first_rank = MIN(node.first_rank, (int)layout->tids[index][i]);
+        buffer_append(nodes, &node, sizeof node);
     }
     slurm_hostlist_destroy(hosts);
     slurm_job_step_layout_free(layout);
-    return *first;
 }
 
-void slurmctld_node_address(char address[HOST_MAX], const char *node)
+struct node_state slurmctld_node_state(const char *node)
 {
+    struct node_state state = {.slurmd.port = slurm_conf_slurmd_port()};
     node_info_msg_t *info = NULL;
     const char *found = NULL;
     void *configured = NULL;
 
     if (slurm_load_node_single(&info, (char *)node, SHOW_ALL) == SLURM_SUCCESS &&
-        info->record_count == 1)
+        info->record_count == 1) {
         found = info->node_array->node_addr;
+        state.slurmd.port = info->node_array->port ? info->node_array->port : state.slurmd.port;
+        state.is_down = (info->node_array->node_state & NODE_STATE_BASE) == NODE_STATE_DOWN;
+    }
     /* Under PrivateData=nodes there is only slurm.conf, which lacks cloud nodes' addresses. */
     if (!found && slurm_conf_get_address)
         found = configured = slurm_conf_get_address(node);
-    text_copy(address, HOST_MAX, found ? found : node);
+    text_copy(state.slurmd.host, HOST_MAX, found ? found : node);
     slurm_xfree(&configured);
     slurm_free_node_info_msg(info);
+    return state;
 }
 
 static job_info_msg_t *load_job(uint32_t job)
@@ -128,6 +135,41 @@ bool slurmctld_is_ending_job(struct step_id id)
     return is_ending;
 }
 
+bool slurmctld_has_node_failed(struct step_id id)
+{
+    job_info_msg_t *info = load_job(id.job);
+    const slurm_job_info_t *job = find_job(info, id.job);
+    bool has_failed = job && (job->job_state & JOB_STATE_BASE) == JOB_NODE_FAIL;
+
+    slurm_free_job_info_msg(info);
+    return has_failed;
+}
+
+/* NULL unless the job is running. */
+static struct hostlist *load_job_nodes(uint32_t id)
+{
+    job_info_msg_t *info = load_job(id);
+    const slurm_job_info_t *job = find_job(info, id);
+    bool is_running = job && (job->job_state & JOB_STATE_BASE) == JOB_RUNNING;
+    struct hostlist *hosts = is_running ? slurm_hostlist_create(job->nodes) : NULL;
+
+    slurm_free_job_info_msg(info);
+    return hosts;
+}
+
+void slurmctld_mark_lost_nodes(struct step_id id, struct buffer *nodes)
+{
+    struct hostlist *hosts = load_job_nodes(id.job);
+    struct step_node *list = (struct step_node *)nodes->bytes;
+
+    if (!hosts)
+        return;
+    for (size_t i = 0; i < nodes->size / sizeof *list; i++)
+        list[i].is_dead |= slurm_hostlist_find(hosts, list[i].name) < 0;
+    slurm_hostlist_destroy(hosts);
+}
+
+/* A step of NO_VAL gives them all. */
 static job_step_info_response_msg_t *load_step(struct step_id id)
 {
     job_step_info_response_msg_t *info = NULL;
@@ -140,6 +182,25 @@ static job_step_info_response_msg_t *load_step(struct step_id id)
     slurm_get_job_steps(0, id.job, id.step, &info, SHOW_ALL);
 #endif
     return info;
+}
+
+void slurmctld_list_idle_nodes(struct step_id id, const char *excluded, struct buffer *nodes)
+{
+    struct hostlist *hosts = load_job_nodes(id.job), *taken = slurm_hostlist_create(NULL);
+    job_step_info_response_msg_t *steps = load_step((struct step_id){id.job, NO_VAL});
+    struct step_node node;
+
+    slurm_hostlist_push(taken, excluded);
+    for (uint32_t i = 0; steps && i < steps->job_step_count; i++)
+        if (steps->job_steps[i].step_id.step_id < SLURM_MAX_NORMAL_STEP_ID)
+            slurm_hostlist_push(taken, steps->job_steps[i].nodes);
+    while (hosts && shift_node(hosts, &node))
+        if (slurm_hostlist_find(taken, node.name) < 0)
+            buffer_append(nodes, &node, sizeof node);
+    slurm_free_job_step_info_response_msg(steps);
+    slurm_hostlist_destroy(taken);
+    if (hosts)
+        slurm_hostlist_destroy(hosts);
 }
 
 double slurmctld_seconds_left(struct step_id id)

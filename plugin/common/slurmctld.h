@@ -10,6 +10,7 @@
 
 #include <slurm/spank.h>
 
+#include "base/buffer.h"
 #include "net/socket.h"
 
 /* Not in Slurm's headers, but what srun -K sends: TERM, then KILL after KillWait. */
@@ -22,11 +23,31 @@ struct step_id {
 /* False for the batch, extern and interactive steps, which have no ranks. */
 bool step_identify(struct step_id *id, spank_t spank);
 
-/* Names the node that holds rank 0, and any other node of the step or "". One request. */
-bool slurmctld_find_nodes(struct step_id id, char first[HOST_MAX], char other[HOST_MAX]);
+struct step_node {
+    char name[HOST_MAX];
+    int first_rank;
+    bool is_dead;
+};
 
-/* The node's NodeAddr, or failing that its name. One request. */
-void slurmctld_node_address(char address[HOST_MAX], const char *node);
+/* Appends a struct step_node for each of the step's. One request. */
+void slurmctld_list_nodes(struct step_id id, struct buffer *nodes);
+
+/* Marks as dead those that Slurm has taken from a job with --no-kill. */
+void slurmctld_mark_lost_nodes(struct step_id id, struct buffer *nodes);
+
+/* Appends a struct step_node for each node of the job that runs no step, and is not in the list. */
+void slurmctld_list_idle_nodes(struct step_id id, const char *excluded, struct buffer *nodes);
+
+struct node_state {
+    struct endpoint slurmd; /* the host is its NodeAddr, or failing that its name */
+    bool is_down;
+};
+
+/* One request. */
+struct node_state slurmctld_node_state(const char *node);
+
+/* Whether Slurm has ended the job because a node failed. */
+bool slurmctld_has_node_failed(struct step_id id);
 
 /* Whether the job is cancelled, out of time, or in the grace time of its pre-emption. */
 bool slurmctld_is_ending_job(struct step_id id);

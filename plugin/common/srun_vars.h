@@ -8,6 +8,7 @@
 #include <stddef.h>
 
 #include "base/env.h"
+#include "base/text.h"
 
 #define SRUN_VAR_WORDS "SLURM_DISTSPAWN_WORDS"                 /* all the user's words */
 #define SRUN_VAR_SECRET "SLURM_DISTSPAWN_SECRET"               /* the step's secret */
@@ -16,9 +17,19 @@
 #define SRUN_VAR_LOG_FOLDER "SLURM_DISTSPAWN_LOG_FOLDER"       /* made for logs= */
 #define SRUN_VAR_CPU_BIND "SLURM_DISTSPAWN_CPU_BIND"           /* "chosen" or "inherited" */
 #define SRUN_VAR_GPUS_PER_TASK "SLURM_DISTSPAWN_GPUS_PER_TASK" /* as on srun's command line */
+#define SRUN_VAR_ATTEMPT "SLURM_DISTSPAWN_ATTEMPT"             /* from 0 */
+#define SRUN_VAR_SIZE "SLURM_DISTSPAWN_SIZE"                   /* the last attempt's, or 0 */
 
 /* From sbatch or salloc to each srun of the job. */
 #define SRUN_VAR_JOB_WORDS "SLURM_DISTSPAWN_JOB_WORDS"
+
+static inline void srun_var_set_number(const char *name, int value)
+{
+    char text[16];
+
+    text_format(text, sizeof text, "%d", value);
+    process_env.set(&process_env, name, text);
+}
 
 static inline void srun_vars_clear(const struct env *env)
 {
@@ -29,4 +40,6 @@ static inline void srun_vars_clear(const struct env *env)
     env->set(env, SRUN_VAR_LOG_FOLDER, NULL);
     env->set(env, SRUN_VAR_CPU_BIND, NULL);
     env->set(env, SRUN_VAR_GPUS_PER_TASK, NULL);
+    env->set(env, SRUN_VAR_ATTEMPT, NULL);
+    env->set(env, SRUN_VAR_SIZE, NULL);
 }

@@ -14,6 +14,10 @@ void supervisor_setup_codec(struct message *message, struct supervisor_setup *se
         &settings->signalled_kill_after,
         &settings->report_delay_ms,
         &settings->route,
+        &settings->last_attempt,
+        &settings->ports.master,
+        &settings->ports.first,
+        &settings->ports.last,
         &settings->link,
         &settings->notices,
         &settings->oom.fd,
@@ -31,6 +35,10 @@ void supervisor_setup_codec(struct message *message, struct supervisor_setup *se
         message_int(message, numbers[i], INT_MIN, INT_MAX);
     message_bool(message, &setup->is_shown);
     message_bool(message, &setup->keep_going);
+    message_bool(message, &setup->has_pmi);
+    message_bool(message, &settings->is_warm);
+    attempt_codec(message, &settings->attempt);
+    message_text(message, settings->master, sizeof settings->master);
     message_text(message, settings->node, sizeof settings->node);
     message_text(message, settings->log_folder, sizeof settings->log_folder);
     message_text(message, setup->channel.address, sizeof setup->channel.address);

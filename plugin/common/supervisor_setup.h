@@ -13,7 +13,7 @@
 struct supervisor_setup {
     struct supervisor_settings settings;
     int worker, readers[STREAMS];
-    bool is_shown, keep_going;
+    bool is_shown, keep_going, has_pmi;
     int slurmstepd; /* a socket for one byte of enum task_ending */
     /* For the node's first task, whose supervisor starts the relay; otherwise the socket is -1. */
     int relay_socket, task_count;

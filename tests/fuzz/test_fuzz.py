@@ -26,7 +26,7 @@ def message(kind, *values):
 
 
 def rank_exit(status, peer_loss=0):
-    return status, peer_loss, 0, 0, 0, 60, 1, b"", b"ValueError: \xc3\xa9"
+    return status, peer_loss, 0, 0, 0, 0, 60, 1, b"", b"ValueError: \xc3\xa9"
 
 
 def peer_info(rank_count):
@@ -39,6 +39,12 @@ SNAPSHOTS = b"".join(
     message(8, rank, 1, b"n1", *SNAPSHOT) + message(9, rank, 1, b"n1", 5, 1, 0, 7, b"::1")
     for rank in range(3)
 )
+ATTEMPT = 1, 4000, 4001, b"secret"
+FAILED_AND_READY = b"".join(
+    message(kind, rank, 1, b"n1", *rest)
+    for kind, rest in ((1, rank_exit(7 << 8)), (11, ATTEMPT))
+    for rank in range(3)
+)
 SEEDS = {
     "addresses": [b"[::1]:29500", b"n1,n2,4000,4001,1", b"distspawn-rendezvous-1 4000 secret n1"],
     "environment": [
@@ -49,12 +55,14 @@ SEEDS = {
         JOINED + message(1, 1, 0, b"n1", *rank_exit(7 << 8)) + message(2, 0, 15, b"n1"),
         JOINED + message(1, 0, 0, b"n1", *rank_exit(0)) + message(1, 2, 0, b"", *rank_exit(6, 2)),
         JOINED + message(10, 0, 1, b"n1", 0, b"/bin") + SNAPSHOTS,
+        JOINED + FAILED_AND_READY,
     ],
     "hello": [message(0, 1, 2, 0, 1000, b"n2") + message(0, *peer_info(0))],
-    "join": [fields(1, 2, 4, b""), fields(0, b"", 1, 2, 4, 4000, 4001, b"", b"secret", b"1.0")],
+    "join": [fields(1, 2, 4, b""), fields(0, b"", 1, 2, 4, *ATTEMPT, b"", b"1.0")],
     "orders": [
         message(5, -1, 1, b"/bin"),
-        message(7, -1, 3, 5, 7, 0, 0, 3, 2, 0, b"n2", *rank_exit(7 << 8), 0, b""),
+        message(7, -1, 3, 5, 7, 0, 0, 3, 2, 0, b"n2", *rank_exit(7 << 8), 0, b"", *[0] * 8),
+        message(10, -1, *ATTEMPT),
     ],
     "stacks": [
         b"\nThread 1\n    f (/a-packages/torch/cuda/b.py:1)\n    wrapper (a.py:2)\n",
@@ -68,7 +76,7 @@ SEEDS = {
     ],
     "lists": [b"0-7,64-71", b"GPU-1234,MIG-5678,2", b"gpu[07-09,12],x"],
     "listener": [message(0, b"fuzz", b"secret", b"hello")],
-    "channel": [fields(kind, 0, 4, b"1.0", b"n1", b"10.0.0.1", 9, 0, 0) for kind in range(5)],
+    "channel": [fields(kind, 0, 4, b"1.0", b"n1", b"10.0.0.1", 9, 0, 0, 0) for kind in range(5)],
     "reply": [message(2, *peer_info(2), 0, 1), message(3, 110, b"rank 1 did not arrive")],
     "reports": [
         b"GPU UUID: \t GPU-12\nlocation_id 256\n",

@@ -52,13 +52,14 @@ struct model {
 static struct {
     unsigned short random[3];
     enum network network;
-    int size, culprit, packet_count, finishes, carrier;
+    int size, culprit, packet_count, finishes, carrier, starts;
     double now, stop_time;
     struct model ranks[RANKS];
     struct packet packets[RANKS * 16];
 } job;
 
 static int seeds = 2000;
+static struct history *history; /* NULL for a job without restarts */
 
 static double uniform(double low, double high)
 {
@@ -95,6 +96,14 @@ static void obey(int id, const struct order *order)
         return;
     if (order->type == ORDER_HOLD || order->type == ORDER_RELEASE || order->type == ORDER_FINISH)
         rank->is_held = order->type == ORDER_HOLD;
+    if (order->type == ORDER_RESET && !rank->is_deaf)
+        send_at(job.now + uniform(0, KILL_AFTER), (struct packet){.type = EVENT_READY, id, 1});
+    if (order->type == ORDER_START) { /* the next attempt is healthy */
+        assert_true(rank->has_exited && rank->is_held && rank->last_arrival <= job.now);
+        rank->exit_time = job.now + uniform(1, 100);
+        rank->status = rank->peer_loss = 0;
+        rank->was_ended = rank->has_exited = false;
+    }
     if (order->type == ORDER_SAMPLE && is_running)
         send_at(job.now, (struct packet){.type = EVENT_PROGRESS,
                                          id,
@@ -113,6 +122,7 @@ static void on_order(void *context, const struct order *order)
     assert_in_range(order->rank + 1, 0, job.size);
     if (order->type == ORDER_STOP)
         job.stop_time = MIN(job.stop_time, job.now);
+    job.starts += order->type == ORDER_START;
     if (order->type == ORDER_FINISH && order->rank == ALL_RANKS) {
         job.finishes++;
         job.carrier = order->carrier;
@@ -254,7 +264,8 @@ static struct coordinator *simulate(int seed, enum scenario scenario, enum netwo
     cast(scenario);
 
     struct coordinator *coordinator = coordinator_create(&(struct coordinator_settings){
-        job.size, KILL_AFTER, .is_step = true, .signals_reach_all = true, .issue = on_order});
+        job.size, KILL_AFTER, .is_step = true, .signals_reach_all = true, .history = history,
+        .restarts_in_place = true, .issue = on_order});
     while (advance(coordinator))
         continue;
     return coordinator;
@@ -344,12 +355,39 @@ TEST(lost_and_repeated_events_never_harm_a_healthy_job)
     }
 }
 
+TEST(a_failure_restarts_once_all_are_ready_and_a_cancellation_never)
+{
+    for (int seed = 0; seed < seeds; seed++) {
+        for (int scenario = 0; scenario < SCENARIOS; scenario++) {
+            struct history own = {.restarts = 1};
+            bool is_in_place = scenario >= CRASH && scenario <= HANG;
+            bool needs_new_step = scenario == KILLED_SUPERVISOR || scenario == FROZEN_NODE;
+
+            if (scenario == ABSENT) /* its late WAITING would hold up the messages behind it */
+                continue;
+            history = &own;
+
+            struct coordinator *coordinator = simulate(seed, scenario, TIMELY);
+            const struct verdict *verdict = coordinator_verdict(coordinator);
+
+            history = NULL;
+            expect(verdict && job.finishes == 1);
+            expect(job.starts == is_in_place && own.attempt == is_in_place);
+            expect(!is_in_place || verdict->cause == CAUSE_NONE);
+            expect(history_is_restartable(verdict) == needs_new_step);
+            expect(!needs_new_step || coordinator_is_missing(coordinator, job.culprit));
+            coordinator_destroy(coordinator);
+        }
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_verdict_is_true_in_any_order_of_arrival),
         cmocka_unit_test(with_links_cut_a_failure_ends_the_job_and_no_task_is_held_for_good),
         cmocka_unit_test(lost_and_repeated_events_never_harm_a_healthy_job),
+        cmocka_unit_test(a_failure_restarts_once_all_are_ready_and_a_cancellation_never),
     };
 
     if (argc > 1)

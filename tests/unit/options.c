@@ -88,6 +88,12 @@ TEST(mistakes_are_named)
         {"ports=3000-2000", "ports=3000-2000"},
         {"iface=../../etc", "iface=../../etc"},
         {"iface=sixteen-letters-", "iface=sixteen-letters-"},
+        {"restarts=-1", "a number from 0 to 10000"},
+        {"restart=3", "did you mean 'restarts='"},
+        {"requeue", "as in requeue=N"},
+        {"wram", "did you mean 'warm'"},
+        {"warm=torch+", "Python modules joined by +"},
+        {"warm=a;b", "Python modules joined by +"},
         {"addr=n1:29500", "without a port"},
     };
     static char endless[WORDS_MAX + 1];

@@ -1,7 +1,7 @@
 """The launcher's side of spawn: a fresh interpreter that calls distspawn_spawn to fork workers.
 
 It reads the pickled request and function from one file that _spawn.py passes to it. To a second
-file, each worker that raises appends a Failure, and the launcher appends the final Outcome.
+file, each worker appends a Start and, if it raises, a Failure. The launcher appends the Outcome.
 """
 
 import atexit
@@ -57,6 +57,12 @@ class Failure(NamedTuple):
     traceback: str
 
 
+class Start(NamedTuple):
+    """Under restarts=, it makes the rank's earlier Failure void."""
+
+    rank: int
+
+
 def read_records(file: IO[bytes]) -> Iterator[object]:
     with contextlib.suppress(EOFError, pickle.UnpicklingError):
         while True:
@@ -107,6 +113,7 @@ def _report_failure(report_fd: int, rank: int, error: BaseException) -> None:
 
 def _worker_main(preparation: dict[str, Any], work: bytes, report_fd: int) -> int:
     rank = int(os.environ["RANK"])
+    os.write(report_fd, pickle.dumps(Start(rank)))
     random.seed()  # otherwise every worker would inherit the same random state
     if isinstance(sys.stdout, io.TextIOWrapper) and os.environ.get("PYTHONUNBUFFERED"):
         sys.stdout.reconfigure(line_buffering=True)  # the variable came after Python had started

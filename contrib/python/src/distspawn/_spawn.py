@@ -46,9 +46,10 @@ def spawn(
     gpus chooses among the visible GPUs, master is "HOST:PORT", and options are the words of
     `srun --distspawn=`. As the one task on each node of an srun, it takes the machines from Slurm.
 
-    A job of one rank runs in the caller. Otherwise, as with multiprocessing, the function and args
-    are pickled, and the main module is imported again. An exception ends every worker, and the
-    culprit's is raised here with a `rank` attribute. Other failures of a worker raise WorkerError.
+    A job of one rank runs in the caller, unless it has restarts=. Otherwise, as with
+    multiprocessing, the function and args are pickled, and the main module is imported again. An
+    exception ends every worker, and the culprit's is raised here with a `rank` attribute. Other
+    failures of a worker raise WorkerError.
     """
     if _launcher.importing_main:
         raise RuntimeError('put the call to distspawn.spawn under `if __name__ == "__main__":`')
@@ -111,7 +112,8 @@ def _launch(
     outcomes = [record for record in records if isinstance(record, _launcher.Outcome)]
     if not outcomes:
         raise WorkerError(f"the workers' launcher ended with status {status}")
-    return outcomes[0], {r.rank: r for r in records if isinstance(r, _launcher.Failure)}
+    last = {r.rank: r for r in records if isinstance(r, (_launcher.Start, _launcher.Failure))}
+    return outcomes[0], {rank: r for rank, r in last.items() if isinstance(r, _launcher.Failure)}
 
 
 def _run_inline(request: _launcher.Request, work: Callable[[], object]) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import failures
 import hangs
+import restarts
 from timing import FROM_PYTHON, HERE, PYTHON, SCRATCH, TOOLS, interleave, race, run, target
 
 sys.path.insert(0, str(HERE.parent))
@@ -214,7 +215,7 @@ def nccl_call(repeats):
 def main():
     benchmarks = [launch, torch_start, plan, one_node, two_nodes, crowded, start, launcher, python]
     benchmarks += [nccl_call, failures.ending, failures.at_rest, failures.coordinator]
-    benchmarks += [hangs.watching, hangs.status]
+    benchmarks += [hangs.watching, hangs.status, restarts.recovery]
     usual = [benchmark.__name__ for benchmark in benchmarks]
     benchmarks += [failures.verdicts, hangs.hangs, hangs.false_alarms]
     names = [benchmark.__name__ for benchmark in benchmarks]

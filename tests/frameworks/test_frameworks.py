@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,15 +36,18 @@ def test_jax_is_told_its_devices(cluster):
 
 def test_lightning_still_requeues_when_preempted(cluster):
     need_torch()
-    script = cluster.script("script", f"{DS} -N2 -n4 {PYTHON} {HERE}/with_lightning.py for-ever")
+    step = f"{DS}=requeue=3 -N2 -n4 {PYTHON} {HERE}/with_lightning.py for-ever"
+    script = cluster.script("script", step)
     cluster.run(
-        f"""job=$(sbatch --parsable --requeue -N2 -n4 {script})
+        f"""job=$(sbatch --parsable --requeue -t 5 -o out -N2 -n4 {script})
         until [[ $(ls training? 2>/dev/null | wc -l) == 4 ]]; do sleep 0.1; done
         scancel -s USR1 $job
-        until scontrol show job $job | grep -q Restarts=1; do sleep 0.1; done""",
+        until scontrol show job $job | grep -q JobState=PENDING; do sleep 0.1; done
+        scontrol show job $job | grep -q Restarts=1""",
         timeout=180,
     )
     assert list(cluster.cwd.glob("hpc_ckpt_*.ckpt"))
+    assert "requeueing the job" not in (cluster.cwd / "out").read_text()
 
 
 @pytest.fixture
@@ -76,3 +80,21 @@ def test_an_mpi_rank_that_dies_is_named_though_slurm_kills_the_step(cluster, wit
 def test_mpi_abort_blames_no_other_rank(cluster, with_mpi):
     verdict = cluster.run(f"{with_mpi} aborts", status=7).verdict
     assert verdict is None or "rank 2 on n2" in verdict
+
+
+@pytest.mark.parametrize("how", ["exits", "aborts"])
+@pytest.mark.parametrize("allocation", ["", "salloc -Q -N2 -n4"], ids=["own job", "allocation"])
+def test_an_mpi_program_restarts(cluster, with_mpi, allocation, how):
+    result = cluster.run(f"{allocation} {with_mpi.replace(DS, f'{DS}=restarts=1')} {how}")
+    expect_four_ranks_to_agree(result.out)
+    assert result.err.count("restarting") == 1 and "status 7" in result.messages[0]
+
+
+@pytest.mark.parametrize("seconds", ["0", "3"])
+def test_under_warm_an_mpi_program_restarts_as_a_new_step(cluster, with_mpi, seconds):
+    argv = [with_mpi.split()[-1], "exits", seconds]
+    (cluster.cwd / "job.py").write_text(f"import os; os.execv({argv[0]!r}, {argv})")
+    step = f"{DS}=restarts=1,warm=json --mpi=pmix {sys.executable} job.py"
+    result = cluster.run(f"salloc -Q -N2 -n4 {step}")
+    expect_four_ranks_to_agree(result.out)
+    assert result.err.count("restarting") == 1

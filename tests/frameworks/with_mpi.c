@@ -1,9 +1,10 @@
 /*
  * with_mpi [before|during]: an MPI program, which may start libdistspawn before or after MPI.
- * with_mpi exits|aborts: its rank 2 fails with code 7.
+ * with_mpi exits [SECONDS]|aborts: its rank 2 fails with code 7, in the first attempt.
  */
 #include <mpi.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../programs/expect.h"
 
@@ -13,6 +14,8 @@ int main(int argc, char **argv)
     distspawn_t *ds = NULL;
     int rank, size, ours, theirs;
 
+    if (getenv("DISTSPAWN_ATTEMPT") && number(getenv("DISTSPAWN_ATTEMPT")) > 0)
+        when = "";
     if (strcmp(when, "before") == 0)
         EXPECT(distspawn_init(&ds, NULL) == 0);
     MPI_Init(&argc, &argv);
@@ -23,6 +26,7 @@ int main(int argc, char **argv)
     if (rank == 2 && strcmp(when, "aborts") == 0)
         MPI_Abort(MPI_COMM_WORLD, 7);
     if (rank == 2 && strcmp(when, "exits") == 0) {
+        sleep(argc > 2 ? number(argv[2]) : 0);
         fputs("bad shard\n", stderr);
         exit(7);
     }

@@ -228,6 +228,21 @@ def spawn_failure(how):
     say(type=type(error).__name__, culprit=error.rank, text=f"{error} {error.__cause__}")
 
 
+def fail_by_attempt(last):
+    attempt = int(os.environ["DISTSPAWN_ATTEMPT"])
+    if attempt == 0:
+        raise KeyError("no such sample")
+    if last == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    say(attempt=attempt)
+
+
+def spawn_restarts():
+    distspawn.spawn(fail_by_attempt, 1, args=["well"], options="restarts=1")
+    error = raised(distspawn.spawn, fail_by_attempt, 1, args=["killed"], options="restarts=1")
+    assert "signal 9" in str(error)
+
+
 def idle():
     ctypes.CDLL(None).prctl(15, b"idler")  # PR_SET_NAME
     Path(f"up{distspawn.get_rank()}").touch()

@@ -133,6 +133,10 @@ def test_spawn_raises_the_first_failure(cluster, play, how, kind, words):
     assert (parent["type"], parent["culprit"]) == (kind, 1) and words in parent["text"]
 
 
+def test_spawn_restarts_and_raises_only_the_last_attempts_failure(cluster, play):
+    assert cluster.run(f"{play} spawn_restarts").records == [{"rank": 0, "attempt": 1}]
+
+
 def spawning(cluster, body):
     """A script that spawns two workers with this body."""
     text = "#!\nimport os, threading, time, distspawn\ndef work():\n"

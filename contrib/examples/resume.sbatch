@@ -1,0 +1,6 @@
+#!/bin/bash
+#SBATCH --nodes=2 --ntasks-per-node=2 --gpus-per-node=2
+#SBATCH --time=4:00:00 --signal=USR1@120
+#SBATCH --requeue --open-mode=append
+
+srun --distspawn=restarts=3,requeue=10,hang-timeout=10m python resume.py

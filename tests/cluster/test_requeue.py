@@ -1,0 +1,93 @@
+"""requeue=: a job that stops on the warning of its time limit goes back into the queue."""
+
+import pytest
+
+from harness import DS, launch_of, until_up
+
+# It saves on a signal and exits with 0. In its third run it finishes by itself.
+RANK = """
+[[ $SLURM_RESTART_COUNT != 2 ]] || exit 0
+trap 'eval "$ON_SIGNAL"; exit 0' USR1 TERM
+touch up$RANK
+while true; do sleep 0.05; done
+"""
+STATE = "squeue -h -tall -j $job -O State:0' ',RestartCnt:0"
+UNTIL_STOPPED = f"while {STATE} | grep -qE 'RUN|SIGNAL|COMPLETING'; do sleep 0.1; done"
+# Slurm holds a requeued job back for two minutes. Within the same second, nodes would refuse it.
+RUN_AGAIN = "rm up*; sleep 2; scontrol update jobid=$job starttime=now"
+
+
+def submit(cluster, launch, options="-t 5"):
+    rank = cluster.script("rank", RANK)
+    batch = cluster.script("batch", f"{launch} {rank} && echo the rest of the script ran")
+    nodes = "-N2 --ntasks-per-node=1 -c2" if " run " in launch else "-N2 -n4"
+    return f"""job=$(sbatch --parsable -o out --open-mode=append {nodes} {options} {batch})
+        {until_up()}"""
+
+
+def outcome(cluster, commands, timeout=60):
+    """The job's state and number of requeues, and its output."""
+    state = cluster.run(f"{commands}; {UNTIL_STOPPED}; {STATE}", timeout=timeout).out.strip()
+    return state, (cluster.cwd / "out").read_text()
+
+
+@pytest.mark.parametrize(("launch", "signal"), [("plugin", "TERM"), ("nodes", "USR1")])
+def test_slurms_own_warning_requeues_the_job(cluster, launch, signal):
+    """Slurm looks at time limits every 30 s."""
+    start = submit(cluster, launch_of(launch, "requeue=1"), f"-t 100 --signal={signal}@3000")
+    state, out = outcome(cluster, f"{start}; scontrol update jobid=$job timelimit=40", timeout=90)
+    assert state == "PENDING 1" and "requeueing the job (1 of 1)" in out
+    assert "rest of the script" not in out
+
+
+@pytest.mark.parametrize(("limit", "end"), [(2, "COMPLETED 2"), (1, "FAILED 1")])
+def test_it_goes_on_until_it_finishes_or_the_requeues_are_used_up(cluster, limit, end):
+    commands = [submit(cluster, f"{DS}=requeue={limit},logs=logs"), "scancel -s USR1 $job"]
+    commands += [UNTIL_STOPPED, RUN_AGAIN, until_up(), "scancel -s TERM $job"]
+    if limit == 2:
+        commands += [UNTIL_STOPPED, RUN_AGAIN, f"while {STATE} | grep -q PEND; do sleep 0.1; done"]
+    state, out = outcome(cluster, "; ".join(commands))
+
+    assert state == end and out.count("requeueing") == limit
+    assert out.count("rest of the script") == (limit == 2)
+    assert ("requeue=1 is used up" in out) == (limit == 1)
+    assert len(list(cluster.cwd.glob("logs/*/report.json"))) == limit + 1
+
+
+@pytest.mark.parametrize(
+    ("options", "on_signal", "signal", "end"),
+    [
+        ("-t 5", "", "scancel $job", "CANCELLED 0"),
+        ("-t 100", "", "scancel -s TERM $job", "COMPLETED 0"),
+        ("", "", "scancel -s USR1 $job", "COMPLETED 0"),
+        ("-t 5 --no-requeue", "", "scancel -s USR1 $job", "FAILED 0"),
+        ("-t 5", "((RANK)) || scontrol requeue $SLURM_JOB_ID", "scancel -s USR1 $job", "PENDING 1"),
+    ],
+    ids=["cancelled", "far from the limit", "no limit", "not allowed", "by the program"],
+)
+def test_what_we_do_not_requeue(cluster, options, on_signal, signal, end):
+    start = submit(cluster, f"{DS}=requeue=3", options)
+    state, out = outcome(cluster, f"export ON_SIGNAL='{on_signal}'; {start}; {signal}")
+    assert state == end
+    assert ("sbatch --requeue" in out) == ("requeueing" in out) == ("no-requeue" in options)
+
+
+def test_a_failure_after_the_warning_is_requeued_and_not_restarted(cluster):
+    start = submit(cluster, f"{DS}=requeue=1,restarts=1")
+    state, out = outcome(cluster, f"export ON_SIGNAL='exit 7'; {start}; scancel -s USR1 $job")
+    assert state == "PENDING 1" and "restarting" not in out
+
+
+def test_only_one_task_of_an_array_is_requeued(cluster):
+    rank = cluster.script("rank", RANK.replace("$RANK", "$SLURM_ARRAY_TASK_ID"))
+    batch = cluster.script("batch", f"{DS}=requeue=1 {rank}")
+    listing = "squeue -h -r -O ArrayTaskID:0' ',RestartCnt:0 | sort"
+    result = cluster.run(
+        f"""job=$(sbatch --parsable -n1 -t 5 --array=0-1 {batch}); {until_up(2)}
+        scancel -s USR1 ${{job}}_1; until {listing} | grep -q ' 1'; do sleep 0.1; done; {listing}"""
+    )
+    assert result.out.splitlines() == ["0 0", "1 1"]
+
+
+def test_outside_a_batch_job_it_warns(cluster):
+    assert "no effect outside a batch job" in cluster.run(f"{DS}=requeue=1 -n1 true").err

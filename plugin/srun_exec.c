@@ -152,8 +152,8 @@ static int exec_with_state(char **argv, int state)
         restore_process();
         fcntl(state, F_SETFD, 0);
         /* Through /proc/self/exe, the process would lose the name srun. */
-        execve((const char *)getauxval(AT_EXECFN), argv,
-               envp); /* NOLINT(performance-no-int-to-ptr) */
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        execve((const char *)getauxval(AT_EXECFN), argv, envp);
     }
 
     int rc = error_errno("srun cannot start itself again");

@@ -94,8 +94,9 @@ void process_tree_open(struct process_tree *tree, const struct buffer *descendan
             tree->count += buffer_append(&tree->memory, &all[i], sizeof *all);
     buffer_clear(&helpers);
     tree->processes = (struct process *)tree->memory.bytes;
-    if (tree->count > 0)
-        qsort(tree->processes, tree->count, sizeof *all, compare_depth);
+    if (!tree->processes)
+        return;
+    qsort(tree->processes, tree->count, sizeof *all, compare_depth);
     find_main(tree, worker);
 }
 

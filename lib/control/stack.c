@@ -140,7 +140,7 @@ void stack_parse_python(struct stack *stack, char *output)
     int count = read_python(frames, output), top = count_library_frames(stack, frames, count);
 
     /* Where each package had got to, and the call that the user made. */
-    for (int i = 0, shown = 0; i < top; i++)
+    for (int i = 0, shown = 0; i < top && i < count; i++)
         if (i == top - 1 || ((i == 0 || !is_same_package(&frames[i - 1], &frames[i])) &&
                              ++shown < LIBRARY_FRAMES_SHOWN))
             add_frame(stack, &frames[i]);

@@ -14,6 +14,7 @@
 #define EVENTS_AT_ONCE 64
 /* A killed worker has no last words, and a restart is waiting. */
 #define KILLED_REPORT_DELAY_MS 10
+#define LATE_CONT_SECONDS 1
 
 void supervisor_send(struct supervisor *supervisor, int id, struct event *event)
 {
@@ -110,6 +111,9 @@ void supervisor_record_exit(struct supervisor *supervisor, int id, int status)
     worker->pid = 0;
     worker->status = status;
     worker->report_time = clock_now() + delay_ms / 1e3;
+    /* The CONT that marks the warning of a time limit travels apart, and may come second. */
+    if (settings->will_requeue && supervisor->signal)
+        worker->report_time = MAX(worker->report_time, supervisor->signal_time + LATE_CONT_SECONDS);
     supervisor->running--;
 }
 

@@ -36,6 +36,7 @@ struct supervisor_settings {
     int kill_after,
         signalled_kill_after; /* seconds; the second holds after a signal from outside */
     int report_delay_ms;
+    bool will_requeue;
     int route; /* an enum signal_route */
     char node[HOST_MAX];
     char log_folder[PATH_MAX]; /* empty without logs= */

@@ -34,7 +34,7 @@ def test_heterogeneous_and_arbitrary_layouts(cluster, launcher):
     # Slurm 22.05's srun sometimes hangs in its PMIx plugin once a heterogeneous step is over.
     step = f"timeout -s KILL 20 {launcher} -w n1 {SCENARIO} who : -n2 -w n3 {SCENARIO} who"
     result = cluster.run(step, status=None)
-    assert result.status == 0 or (result.status == 137 and "pmix" in launcher), result.err
+    assert result.status == 0 or (result.status in (137, -9) and "pmix" in launcher), result.err
     cluster.check_and_tidy()
     ranks = result.records
     assert [r["neighbours"] for r in ranks] == [[0], [1, 2], [1, 2]]

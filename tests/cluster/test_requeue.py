@@ -40,6 +40,12 @@ def test_slurms_own_warning_requeues_the_job(cluster, launch, signal):
     assert "rest of the script" not in out
 
 
+def test_slurms_cont_may_come_after_the_warning(cluster):
+    late = "export ON_SIGNAL='(sleep 0.2; kill -CONT $PPID) &'"
+    start = submit(cluster, f"{DS}=requeue=1", "-t 100")
+    assert outcome(cluster, f"{late}; {start}; scancel -s TERM $job")[0] == "PENDING 1"
+
+
 @pytest.mark.parametrize(("limit", "end"), [(2, "COMPLETED 2"), (1, "FAILED 1")])
 def test_it_goes_on_until_it_finishes_or_the_requeues_are_used_up(cluster, limit, end):
     commands = [submit(cluster, f"{DS}=requeue={limit},logs=logs"), "scancel -s USR1 $job"]

@@ -11,10 +11,11 @@
 int main(int argc, char **argv)
 {
     const char *when = argc > 1 ? argv[1] : "";
+    const char *attempt = getenv("DISTSPAWN_ATTEMPT");
     distspawn_t *ds = NULL;
     int rank, size, ours, theirs;
 
-    if (getenv("DISTSPAWN_ATTEMPT") && number(getenv("DISTSPAWN_ATTEMPT")) > 0)
+    if (attempt && number(attempt) > 0)
         when = "";
     if (strcmp(when, "before") == 0)
         EXPECT(distspawn_init(&ds, NULL) == 0);

@@ -1,32 +1,56 @@
 /*
  * `distspawn check`: tests a job from inside. Every rank checks its binding, then verifies and
- * times an all-reduce on the host and on the GPUs. The results are gathered, and rank 0 prints
- * them.
+ * times an all-reduce on the host and on the GPUs. check_nodes.c and check_speeds.c compare the
+ * nodes. The results are gathered, and rank 0 prints them.
  */
 #include "check.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <numa.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "api/private.h"
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
 #include "cli.h"
-#include "gpu/probe.h"
 #include "launch/bind.h"
-#include "topo/driver.h"
+#include "net/rdma.h"
+#include "topo/visible.h"
 
 #define OPTIONS "timeout=120"
+#define HOST_SECONDS 1.0
 
 static const char usage[] =
     "Usage: [srun OPTION...] distspawn check [--json]\n"
     "Report each rank's place and binding, and verify and time an all-reduce on the host and on\n"
-    "the GPUs. The exit status is 1 if there is any fault.\n";
+    "the GPUs. Time pairs of nodes, and each node's memory and GPUs, and name the nodes to\n"
+    "exclude. The exit status is 1 if there is any fault.\n";
+
+void check_add_finding(struct findings *findings, const char *text)
+{
+    for (int i = 0; i < findings->count; i++)
+        if (strcmp(findings->texts[i], text) == 0)
+            return;
+    if (*text && findings->count < FINDINGS_MAX)
+        text_copy(findings->texts[findings->count++], ERROR_MAX, text);
+}
+
+void check_show_progress(const struct check *check, const char *format, ...)
+{
+    char text[ERROR_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    /* In whole lines, as srun holds back a part of one. */
+    if (check->shows_progress)
+        fprintf(stderr, "%s...\n", text);
+}
 
 static void record_fault(char fault[ERROR_MAX], int rc)
 {
@@ -54,19 +78,31 @@ static void describe_rank(struct rank_result *own, const distspawn_t *ds)
     record_fault(own->binding_fault, own->binding == BINDING_BROKEN ? rc : 0);
 }
 
-static int sum_on_host(distspawn_t *ds, float *in, float *out, double *seconds)
+static int time_sums(distspawn_t *ds, const float *in, float *out, int rounds, double *seconds)
 {
-    int rank = distspawn_rank(ds, DISTSPAWN_WORLD), rc = 0;
-    double start = 0;
+    double start = clock_now();
+    int rc = 0;
 
-    probe_fill(in, rank);
-    for (int round = -1; rc == 0 && round < PROBE_ROUNDS; round++) { /* the first warms up */
-        if (round == 0)
-            start = clock_now();
+    for (int round = 0; rc == 0 && round < rounds; round++)
         rc = distspawn_allreduce(ds, DISTSPAWN_WORLD, in, out, PROBE_BYTES / sizeof *in,
                                  DISTSPAWN_F32, DISTSPAWN_SUM);
-    }
-    *seconds = (clock_now() - start) / PROBE_ROUNDS;
+    *seconds = (clock_now() - start) / rounds;
+    return rc;
+}
+
+/* The first sum warms up. If it alone takes long, it is the figure. */
+static int sum_on_host(distspawn_t *ds, float *in, float *out, double *seconds)
+{
+    int rank = distspawn_rank(ds, DISTSPAWN_WORLD);
+
+    probe_fill(in, rank);
+
+    int rc = time_sums(ds, in, out, 1, seconds);
+    if (rc == 0)
+        rc = distspawn_allreduce(ds, DISTSPAWN_WORLD, seconds, seconds, 1, DISTSPAWN_F64,
+                                 DISTSPAWN_MAX);
+    if (rc == 0 && *seconds < HOST_SECONDS)
+        rc = time_sums(ds, in, out, (int)MIN(PROBE_ROUNDS, HOST_SECONDS / *seconds), seconds);
 
     long wrong = rc < 0 ? -1 : probe_find_wrong(out, distspawn_size(ds, DISTSPAWN_WORLD));
     return wrong < 0 ? rc
@@ -74,15 +110,13 @@ static int sum_on_host(distspawn_t *ds, float *in, float *out, double *seconds)
                                                wrong);
 }
 
-static void test_host(struct rank_result *own, distspawn_t *ds)
+static void test_host(struct rank_result *own, struct check *check)
 {
-    float *buffers = malloc(2 * PROBE_BYTES);
-    int rc = buffers ? sum_on_host(ds, buffers, buffers + PROBE_BYTES / sizeof *buffers,
-                                   &own->tests[TEST_HOST].seconds)
-                     : fail_for_no_memory(ds);
-
-    record_fault(own->tests[TEST_HOST].fault, rc);
-    free(buffers);
+    check_show_progress(check, "verifying an all-reduce");
+    record_fault(own->tests[TEST_HOST].fault,
+                 sum_on_host(check->ds, check->buffers,
+                             check->buffers + PROBE_BYTES / sizeof(float),
+                             &own->tests[TEST_HOST].seconds));
 }
 
 static bool on_any_rank(distspawn_t *ds, bool condition)
@@ -97,16 +131,33 @@ static bool on_any_rank(distspawn_t *ds, bool condition)
 static bool drives_cuda_gpus(const distspawn_t *ds)
 {
     struct gpu_list driver;
+    struct visible visible;
 
     driver_list_gpus(&driver);
-    return distspawn_gpu_count(ds) > 0 &&
-           (driver.count == 0 || driver.gpus[0].vendor != VENDOR_AMD);
+    visible_read(&visible, &process_env, NULL);
+
+    const struct vendor *vendor = driver.vendor ? driver.vendor : visible.vendor;
+    return distspawn_gpu_count(ds) > 0 && (!vendor || vendor->runs_cuda);
 }
 
-static void test_gpus(struct rank_result *own, distspawn_t *ds)
+/* A failure here shows in the next collective. */
+static void test_nodes(struct rank_result *own, struct check *check)
 {
+    void *library = drives_cuda_gpus(check->ds) ? dlopen(PROBE_LIBRARY, RTLD_NOW) : NULL;
+
+    (void)own;
+    check->survey = library ? dlsym(library, SURVEY_FUNCTION) : NULL;
+    if (check_describe_nodes(check) == 0)
+        check_time_nodes(check);
+}
+
+static void test_gpus(struct rank_result *own, struct check *check)
+{
+    distspawn_t *ds = check->ds;
+
     if (!on_any_rank(ds, drives_cuda_gpus(ds)))
         return;
+    check_show_progress(check, "verifying an all-reduce on the GPUs");
 
     void *library = dlopen(PROBE_LIBRARY, RTLD_NOW);
     __typeof__(distspawn_private_probe_gpus) *probe =
@@ -128,28 +179,19 @@ static void test_gpus(struct rank_result *own, distspawn_t *ds)
                      probe(ds, PROBE_NCCL, &own->tests[TEST_NCCL].seconds));
 }
 
-static void add_fault(struct report *report, const char *fault)
-{
-    for (int i = 0; i < report->fault_count; i++)
-        if (strcmp(report->faults[i], fault) == 0)
-            return;
-    if (*fault && report->fault_count < FAULTS_MAX)
-        report->faults[report->fault_count++] = fault;
-}
-
 static void summarize(struct report *report)
 {
     if (report->results->shares_gpus)
         report->left_out = "NCCL, as ranks share a GPU, which NCCL refuses";
     for (int rank = 0; rank < report->size; rank++)
-        add_fault(report, report->results[rank].binding_fault);
+        check_add_finding(&report->faults, report->results[rank].binding_fault);
     for (int test = 0; test < TEST_COUNT; test++) {
         bool failed = false;
 
         for (int rank = 0; rank < report->size; rank++) {
             const struct rank_result *result = &report->results[rank];
 
-            add_fault(report, result->tests[test].fault);
+            check_add_finding(&report->faults, result->tests[test].fault);
             failed |= *result->tests[test].fault;
             report->seconds[test] = MAX(report->seconds[test], result->tests[test].seconds);
         }
@@ -161,26 +203,35 @@ static void summarize(struct report *report)
 /* The results are gathered after each stage, so that a job which breaks still has a report. */
 static int check_job(distspawn_t *ds, void (*print)(const struct report *report))
 {
-    struct report report = {distspawn_private_rendezvous(ds), distspawn_node_count(ds),
-                            .size = distspawn_size(ds, DISTSPAWN_WORLD)};
-    struct rank_result own = {0}, *all = calloc(report.size, sizeof *all);
-    void (*const stages[])(struct rank_result *, distspawn_t *) = {NULL, test_host, test_gpus};
-    int rc = 0;
-
-    describe_rank(&own, ds);
-    for (int i = 0; rc == 0 && i < LENGTH(stages); i++) {
-        if (stages[i])
-            stages[i](&own, ds);
-        if ((rc = distspawn_allgather(ds, DISTSPAWN_WORLD, &own, all, sizeof own)) == 0)
-            report.results = all;
-    }
-    if (report.results)
-        summarize(&report);
-    add_fault(&report, rc < 0 ? distspawn_last_error() : "");
-
+    static struct check check;
+    struct report *report = &check.report;
     bool is_root = distspawn_rank(ds, DISTSPAWN_WORLD) == 0;
+    void (*const stages[])(struct rank_result *, struct check *) = {NULL, test_host, test_nodes,
+                                                                    test_gpus};
+
+    check.ds = ds;
+    check.shows_progress = is_root && (isatty(STDERR_FILENO) || getenv("DISTSPAWN_TERMINAL"));
+    check.buffers = malloc(2 * PROBE_BYTES);
+    report->rendezvous = distspawn_private_rendezvous(ds);
+    report->nodes = distspawn_node_count(ds);
+    report->size = distspawn_size(ds, DISTSPAWN_WORLD);
+
+    struct rank_result own = {0}, *all = calloc(report->size, sizeof *all);
+    int rc = all && check.buffers ? 0 : fail_for_no_memory(ds);
+    describe_rank(&own, ds);
+    for (int i = 0; all && check.buffers && rc == 0 && i < LENGTH(stages); i++) {
+        if (stages[i])
+            stages[i](&own, &check);
+        if ((rc = distspawn_allgather(ds, DISTSPAWN_WORLD, &own, all, sizeof own)) == 0)
+            report->results = all;
+    }
+    if (report->results)
+        summarize(report);
+    check_add_finding(&report->faults, rc < 0 ? distspawn_last_error() : "");
+    if (report->node_results)
+        check_judge_nodes(report);
     if (is_root)
-        print(&report);
+        print(report);
     fflush(stdout);
     /* Wait for the report to be printed, because the first rank that fails may end the step. */
     if (distspawn_barrier(ds, DISTSPAWN_WORLD) < 0 && !is_root) {
@@ -188,7 +239,9 @@ static int check_job(distspawn_t *ds, void (*print)(const struct report *report)
         fprintf(stderr, "distspawn: %s\n", distspawn_last_error());
     }
     free(all);
-    return report.fault_count > 0;
+    free(report->node_results);
+    free(check.buffers);
+    return report->faults.count > 0;
 }
 
 int check_main(int argc, char **argv)
@@ -201,6 +254,11 @@ int check_main(int argc, char **argv)
         print = check_print_json;
     if (optind < argc)
         cli_usage_error("unexpected argument '%s'", argv[optind]);
+    /* RDMA would fail, and then there could be no report to say why. */
+    if (rdma_lacks_memlock()) {
+        setenv("UCX_TLS", "tcp", 1);
+        unsetenv("UCX_NET_DEVICES");
+    }
     if (distspawn_init(&ds, OPTIONS) < 0) {
         fprintf(stderr, "distspawn: %s\n", distspawn_last_error());
         return EXIT_FAILURE;

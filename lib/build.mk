@@ -17,8 +17,10 @@ lib_libcore_la_SOURCES = \
 	lib/net/message.c lib/net/message.h \
 	lib/net/network.c lib/net/network.h \
 	lib/net/port.c lib/net/port.h \
+	lib/net/rdma.c lib/net/rdma.h \
 	lib/net/socket.c lib/net/socket.h \
 	lib/net/socket_resolve.c \
+	lib/net/ucx_conf.c lib/net/ucx_conf.h \
 	lib/launch/attempt.c lib/launch/attempt.h \
 	lib/control/blame.c lib/control/blame.h \
 	lib/control/coordinator.c lib/control/coordinator.h \
@@ -79,15 +81,20 @@ lib_liblaunch_la_SOURCES = \
 	lib/topo/driver.c lib/topo/driver.h \
 	lib/topo/machine.c lib/topo/machine.h \
 	lib/topo/machine_load.c \
+	lib/topo/vendor.c lib/topo/vendor.h \
 	lib/topo/visible.c lib/topo/visible.h \
+	lib/topo/visible_variables.c \
 	lib/launch/assign_cpus.c lib/launch/assign_cpus.h \
 	lib/launch/bind.c lib/launch/bind.h \
+	lib/launch/container.c lib/launch/container.h \
 	lib/launch/export.c lib/launch/export.h \
+	lib/launch/gpu_binding.c lib/launch/gpu_binding.h \
 	lib/launch/job.h \
 	lib/launch/local_plan.c lib/launch/local_plan.h \
 	lib/launch/options.c lib/launch/options.h \
 	lib/launch/placement.c lib/launch/placement.h \
 	lib/launch/plan.c lib/launch/plan.h \
+	lib/launch/program.c lib/launch/program.h \
 	lib/launch/supplied.c lib/launch/supplied.h
 lib_liblaunch_la_LIBADD = lib/libcore.la $(HWLOC_LIBS) $(NUMA_LIBS)
 
@@ -137,6 +144,7 @@ lib_libjob_la_SOURCES = \
 	lib/api/failure.c \
 	lib/api/init.c \
 	lib/api/job.h \
+	lib/api/link_timing.c \
 	lib/api/private.h \
 	lib/api/query.c \
 	lib/api/spawn.c
@@ -173,7 +181,8 @@ pkgconfig_DATA += lib/gpu/distspawn-nccl.pc
 lib_LTLIBRARIES += lib/libdistspawn-nccl.la
 lib_libdistspawn_nccl_la_SOURCES = lib/gpu/check_gpus.c lib/gpu/collective.c lib/gpu/comms.c \
 	lib/gpu/handle.c lib/gpu/handle.h lib/gpu/init.c lib/gpu/member.c \
-	lib/gpu/probe.c lib/gpu/probe.h lib/gpu/staging.c lib/gpu/unique_id.c lib/gpu/watchdog.c
+	lib/gpu/probe.c lib/gpu/probe.h lib/gpu/staging.c lib/gpu/survey.c \
+	lib/gpu/unique_id.c lib/gpu/watchdog.c
 lib_libdistspawn_nccl_la_LIBADD = lib/libdistspawn.la $(NCCL_LIBS) $(NUMA_LIBS)
 # It is never unloaded, since a watchdog thread may outlive its handle.
 lib_libdistspawn_nccl_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:1 -Wl,-z,nodelete \

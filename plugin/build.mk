@@ -14,6 +14,7 @@ plugin_distspawn_la_SOURCES = \
 	plugin/srun_server.c plugin/srun_server.h \
 	plugin/srun_spares.c plugin/srun_spares.h \
 	plugin/slurmstepd.c plugin/slurmstepd.h \
+	plugin/slurmstepd_exit.c plugin/slurmstepd_exit.h \
 	plugin/task.c plugin/task.h \
 	plugin/task_leader.c plugin/task_leader.h \
 	plugin/task_state.c plugin/task_state.h \
@@ -23,7 +24,7 @@ plugin_distspawn_la_SOURCES = \
 	plugin/common/slurm_conf.c plugin/common/slurm_conf.h \
 	plugin/common/slurmctld.c plugin/common/slurmctld.h \
 	plugin/common/step_env.c plugin/common/step_env.h \
-	plugin/task_leader_network.c plugin/common/srun_vars.h
+	plugin/task_leader_network.c plugin/task_leader_warnings.c plugin/common/srun_vars.h
 plugin_distspawn_la_LIBADD = plugin/libchannel.la lib/liblaunch.la
 plugin_distspawn_la_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -Wl,-z,nodelete \
 	-rpath $(plugindir) -Wl,--version-script=$(srcdir)/plugin/distspawn.map

@@ -6,14 +6,19 @@
  *   init_post_opt    (allocator), srun             and put them in the environment
  *   init_post_opt    srun (local)            user  listen for the nodes' messages     srun.c
  *   local_user_init  srun, step created      user  choose master address and ports    srun.c
- *   user_init        slurmstepd (remote)     (1)   discover the node, before forking  slurmstepd.c
+ *   init_post_opt    slurmstepd (remote)     root  read the words, open sockets       slurmstepd.c
+ *   user_init        slurmstepd              (1)   discover the node, before forking  slurmstepd.c
+ *   task_init_priv.  each task               root  open what a container would hide   slurmstepd.c
  *   task_init        each task, before exec  user  plan, bind, export the variables   task.c
  *                                                  and fork, to exec the supervisor supervisor_*.c
- *   task_exit        slurmstepd              root  report what no supervisor has      slurmstepd.c
+ *   task_exit        slurmstepd              root  log a failure, or report it slurmstepd_exit.c
  *   exit             slurmstepd              root  clean up                           slurmstepd.c
  *   exit             srun                    user  print the verdict, set the code    srun.c
  *
  *   (1) The effective uid is the user's, and the real uid is still root's.
+ *
+ * Under SlurmdParameters=contain_spank, user_init and task_exit run in a child that shares
+ * slurmstepd's memory but not its descriptors. So they open none to keep, and close none.
  *
  * Each hook only passes control to its file. None returns a failure, because Slurm ignores one from
  * an optional plugin, and may drain the node for one from a required plugin.
@@ -21,6 +26,7 @@
 #include <slurm/spank.h>
 
 #include "slurmstepd.h"
+#include "slurmstepd_exit.h"
 #include "srun.h"
 #include "srun_sbatch.h"
 #include "task.h"
@@ -62,11 +68,13 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **site_words)
 {
     if (spank_context() == S_CTX_LOCAL)
         srun_count_component(); /* even without --distspawn: a later one may have it */
-    if (!requested || spank_remote(spank))
+    if (spank_remote(spank)) {
+        slurmstepd_open(spank, requested, count, site_words);
         return 0;
+    }
 
     const struct options *options = submit_merge_words(count, site_words);
-    if (spank_context() == S_CTX_LOCAL)
+    if (options && spank_context() == S_CTX_LOCAL)
         srun_prepare(options);
     return 0;
 }
@@ -80,8 +88,17 @@ int slurm_spank_local_user_init(spank_t spank, int count, char **site_words)
 
 int slurm_spank_user_init(spank_t spank, int count, char **site_words)
 {
-    if (requested)
-        slurmstepd_prepare(spank, count, site_words);
+    (void)count, (void)site_words;
+    if (slurmstepd_step())
+        slurmstepd_prepare(spank);
+    return 0;
+}
+
+int slurm_spank_task_init_privileged(spank_t spank, int count, char **site_words)
+{
+    (void)spank, (void)count, (void)site_words;
+    if (slurmstepd_step())
+        slurmstepd_open_for_task();
     return 0;
 }
 
@@ -97,7 +114,7 @@ int slurm_spank_task_exit(spank_t spank, int count, char **site_words)
 {
     (void)count, (void)site_words;
     if (slurmstepd_step())
-        slurmstepd_task_exited(spank);
+        slurmstepd_task_exited(spank, slurmstepd_step());
     return 0;
 }
 

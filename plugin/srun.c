@@ -35,10 +35,12 @@ static void open_channel(void)
 void srun_count_component(void)
 {
     srun.choice.components++;
+    command_line_note_component();
 }
 
 void srun_prepare(const struct options *options)
 {
+    srun_var_set_number(SRUN_VAR_HINTS, command_line_hints());
     if (srun.choice.options)
         return;
     srun.choice.options = options;
@@ -47,7 +49,6 @@ void srun_prepare(const struct options *options)
     unsetenv(SRUN_VAR_MASTER);
     unsetenv(SRUN_VAR_CHANNEL);
     unsetenv(SRUN_VAR_LOG_FOLDER);
-    setenv(SRUN_VAR_CPU_BIND, command_line_cpu_bind_origin(), 1);
     open_channel();
 }
 
@@ -56,14 +57,17 @@ static void forward_gpus_per_task(void)
 {
     char value[64];
 
-    if (command_line_find(value, sizeof value, "--gpus-per-t", srun.choice.command_length))
+    if (command_line_find(value, sizeof value, "--gpus-per-t"))
         setenv(SRUN_VAR_GPUS_PER_TASK, value, 1);
 }
 
 static void warn_of_unused_words(const struct options *options)
 {
     const char *kind = getenv("ENVIRONMENT");
+    char warning[ERROR_MAX];
 
+    if (options_explain_lock(options, warning))
+        error_print(warning);
     if (*options_conflict(options))
         error_print(options_conflict(options));
     if (options->requeue && !(kind && strcmp(kind, "BATCH") == 0))
@@ -77,7 +81,7 @@ void srun_start(spank_t spank)
 
     if (!choice->options || choice->options->off || !step_identify(&choice->id, spank))
         return;
-    if (srun_restart_history()->attempt == 0)
+    if (srun_restart_history()->attempt == 0 && !choice->options->is_by_default)
         warn_of_unused_words(choice->options);
     if (master_choice_make(choice))
         setenv(SRUN_VAR_MASTER, choice->text, 1);
@@ -105,6 +109,7 @@ static void conclude(int sruns_code, void *unused)
 
     (void)unused;
     srun.end.sruns_code = sruns_code;
+    srun_restart_after_clash();
 
     bool will_restart = srun_restart_decide(&srun.end);
     bool is_ours =

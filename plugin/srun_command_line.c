@@ -1,26 +1,49 @@
 #include "srun_command_line.h"
 
+#include <argz.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/text.h"
+#include "common/srun_vars.h"
 
-bool command_line_find(char *value, size_t size, const char *prefix, int command_length)
+/* Of the components so far, without their commands. Each has a NUL. */
+static struct buffer options;
+
+/*
+ * srun parses each component with getopt, from srun itself or a colon, and stops at the command.
+ * optind is still where that ended.
+ */
+void command_line_note_component(void)
 {
+    static int end; /* of the last component's options */
     FILE *arguments = fopen("/proc/self/cmdline", "re");
     char *argument = NULL;
     size_t capacity = 0;
-    int count = 0;
+    int start = -1;
+
+    for (int i = 0; arguments && getdelim(&argument, &capacity, '\0', arguments) > 0; i++) {
+        if (start < 0 && i >= end && (i == 0 || strcmp(argument, ":") == 0)) {
+            start = i;
+            end = start + optind;
+        } else if (start >= 0 && i < end) {
+            buffer_append(&options, argument, strlen(argument) + 1);
+        }
+    }
+    free(argument);
+    if (arguments)
+        fclose(arguments);
+}
+
+bool command_line_find(char *value, size_t size, const char *prefix)
+{
     bool found = false, value_follows = false;
 
     *value = '\0';
-    if (!arguments)
-        return false;
-    while (getdelim(&argument, &capacity, '\0', arguments) > 0)
-        count++;
-    rewind(arguments);
-    while (count-- > command_length && getdelim(&argument, &capacity, '\0', arguments) > 0) {
+    for (char *argument = NULL; (argument = argz_next(options.bytes, options.size, argument));) {
         bool matches = text_starts_with(argument, prefix);
         const char *attached = NULL;
 
@@ -33,9 +56,12 @@ bool command_line_find(char *value, size_t size, const char *prefix, int command
         found |= matches;
         value_follows = matches && !attached;
     }
-    free(argument);
-    fclose(arguments);
     return found;
+}
+
+bool command_line_has(const char *prefix)
+{
+    return command_line_find(&(char){0}, 1, prefix);
 }
 
 /*
@@ -59,16 +85,39 @@ static bool was_set_by_slurm(const char *value)
     return !*value;
 }
 
-const char *command_line_cpu_bind_origin(void)
+static int cpu_bind_hint(void)
 {
     const char *value = getenv("SLURM_CPU_BIND");
-    char type[8];
 
     /* Only the command line tells --cpu-bind from --hint. In a task they look the same. */
-    if (command_line_find(type, sizeof type, "--cpu-b", 0) ||
-        command_line_find(type, sizeof type, "--cpu_b", 0))
-        return "chosen";
+    if (command_line_has("--cpu-b") || command_line_has("--cpu_b"))
+        return HINT_CPU_BIND_CHOSEN;
     if (!value)
-        return "";
-    return was_set_by_slurm(value) ? "inherited" : "chosen";
+        return 0;
+    return was_set_by_slurm(value) ? HINT_CPU_BIND_INHERITED : HINT_CPU_BIND_CHOSEN;
+}
+
+/* By srun's option, or by the variable that sbatch and salloc leave for theirs. */
+static bool is_given(const char *prefix, const char *variable)
+{
+    return command_line_has(prefix) || getenv(variable);
+}
+
+int command_line_hints(void)
+{
+    bool has_gpus_per_task = is_given("--gpus-per-t", "SLURM_GPUS_PER_TASK");
+    int hints = cpu_bind_hint();
+
+    if (is_given("-n", "SLURM_NTASKS") || is_given("--nt", "SLURM_NTASKS_PER_NODE") ||
+        is_given("--tasks-per", "SLURM_NTASKS_PER_GPU") || has_gpus_per_task)
+        hints |= HINT_TASK_COUNT;
+    if ((is_given("-G", "SLURM_GPUS") || command_line_has("--gpus")) && !has_gpus_per_task &&
+        !is_given("--gpus-per-", "SLURM_GPUS_PER_NODE"))
+        hints |= HINT_GPUS_PER_JOB;
+    if (is_given("--container-im", "_SLURM_SPANK_OPTION_pyxis_container_image") ||
+        is_given("--container-n", "_SLURM_SPANK_OPTION_pyxis_container_name"))
+        hints |= HINT_PYXIS;
+    if (command_line_has("--pty"))
+        hints |= HINT_PTY;
+    return isatty(STDERR_FILENO) ? hints | HINT_TERMINAL : hints;
 }

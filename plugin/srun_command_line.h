@@ -7,11 +7,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/*
- * Gets the value of the last option that starts with the prefix; srun accepts abbreviations. The
- * last command_length arguments are the task's command, and are skipped.
- */
-bool command_line_find(char *value, size_t size, const char *prefix, int command_length);
+/* Call from init_post_opt, when srun has just parsed the options of one component. */
+void command_line_note_component(void);
 
-/* Where the step's CPU binding comes from: "chosen" by the user, "inherited", or "". */
-const char *command_line_cpu_bind_origin(void);
+/* Gets the value of the last option that starts with the prefix; srun accepts abbreviations. */
+bool command_line_find(char *value, size_t size, const char *prefix);
+bool command_line_has(const char *prefix);
+
+/* A sum of enum hint. Call before srun has made a job, which sets some of the same variables. */
+int command_line_hints(void);

@@ -18,9 +18,20 @@ static void choose(struct master_choice *choice, const char *node, const char *o
 
     unsigned seed = ports_seed(choice->id.job, choice->id.step);
     const struct port_request *request = &choice->options->ports;
-    if ((master.reserved
-             ? ports_reserve(master.ports, request, seed, &choice->locks, master.host)
-             : ports_probe(master.ports, request, seed, socket_connect, master.host)) < 0)
+    struct master offered;
+    int rc = 0;
+
+    if (master.reserved)
+        rc = ports_reserve(master.ports, request, seed, &choice->locks, master.host);
+    else if (master_parse(&offered, choice->free_master) == 0 && strcmp(offered.host, node) == 0)
+        memcpy(master.ports, offered.ports, sizeof master.ports);
+    else
+        rc = ports_probe(master.ports, request, seed, socket_connect, master.host);
+    /* A step that is never refused has the ports that it would have had, were they free. */
+    for (int i = 0; rc < 0 && choice->options->is_by_default && i < PORT_COUNT; i++)
+        master.ports[i] = ports_candidate(request, seed, i);
+    choice->free_master[0] = '\0';
+    if (rc < 0 && !choice->options->is_by_default)
         master_format_error(choice->text);
     else
         master_format(choice->text, &master);

@@ -12,12 +12,15 @@
 #include "srun_exec.h"
 #include "srun_spares.h"
 
+#define CLASHES_MAX 3
+
 static struct {
     /* These pass from one srun to the next, with the step's log folder. */
     struct history history;
     int size;
     struct spares spares;
     struct buffer options; /* for srun, once a node has been replaced */
+    int clashes;
 
     struct master_choice *step;
     bool owns_job; /* srun runs outside an allocation */
@@ -33,15 +36,15 @@ static void codec(struct message *message)
     message_bool(message, &restart.spares.must_overlap);
     message_buffer(message, &restart.options);
     message_text(message, restart.step->log_folder, PATH_MAX);
+    message_int(message, &restart.clashes, 0, CLASHES_MAX);
+    message_text(message, restart.step->free_master, MASTER_TEXT_MAX);
 }
 
 void srun_restart_prepare(struct master_choice *step)
 {
-    char job[32];
-
     restart.step = step;
-    restart.owns_job = !getenv("SLURM_JOB_ID") && !getenv("SLURM_JOBID") &&
-                       !command_line_find(job, sizeof job, "--jobid", 0);
+    restart.owns_job =
+        !getenv("SLURM_JOB_ID") && !getenv("SLURM_JOBID") && !command_line_has("--jobid");
     srun_exec_prepare(codec);
     srun_var_set_number(SRUN_VAR_ATTEMPT, restart.history.attempt);
     srun_var_set_number(SRUN_VAR_SIZE, restart.size);
@@ -134,8 +137,7 @@ static void pin_nodes(void)
     text_format(text, sizeof text, "--ntasks=%d", restart.size);
     add_option(text);
     /* srun refuses the two together. */
-    if (restart.spares.must_overlap &&
-        !command_line_find(text, sizeof text, "--exclus", restart.step->command_length))
+    if (restart.spares.must_overlap && !command_line_has("--exclus"))
         add_option("--overlap");
 }
 
@@ -186,6 +188,25 @@ static bool is_interrupted_within(int milliseconds)
         if (signal_asks_to_end(signal))
             sigaddset(&signals, signal);
     return sigtimedwait(&signals, NULL, &delay) > 0;
+}
+
+void srun_restart_after_clash(void)
+{
+    const char *how = restart.owns_job ? ", as a new job" : "";
+    struct master master;
+
+    if (master_parse(&master, restart.step->free_master) < 0 || is_interrupted_within(0) ||
+        (!restart.owns_job && slurmctld_is_ending_job(restart.step->id)))
+        return;
+    if (restart.clashes++ == CLASHES_MAX) {
+        error_format("the step's ports keep being in use on %.100s; widen ports=", master.host);
+    } else {
+        error_format("the step's ports are in use on %.100s; starting it again with others%s",
+                     master.host, how);
+        error_print(error_text());
+        srun_exec(codec, &restart.options, restart.step->command_length);
+    }
+    error_print(error_text());
 }
 
 void srun_restart_finish(struct verdict *verdict)

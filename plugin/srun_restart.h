@@ -32,5 +32,8 @@ struct step_end {
  */
 bool srun_restart_decide(struct step_end *end);
 
+/* Makes the step again, without counting an attempt, if rank 0 found its ports in use. */
+void srun_restart_after_clash(void);
+
 /* Call after the verdict is printed. Makes that step, or says why there is none and returns. */
 void srun_restart_finish(struct verdict *verdict);

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "common/srun_vars.h"
+#include "launch/container.h"
 #include "launch/supplied.h"
 
 /* Slurm's own record of the last --distspawn that sbatch or salloc was given. */
@@ -23,7 +24,13 @@ static _Noreturn void refuse(void)
 
 void submit_start(void)
 {
+    const char *jobs = getenv(SRUN_VAR_JOB_TASKS_PER_NODE);
+
+    container_withdraw_variables(&process_env);
     supplied_withdraw(&process_env, "SLURM_NTASKS_PER_NODE");
+    if (jobs)
+        setenv("SLURM_NTASKS_PER_NODE", jobs, 0);
+    unsetenv(SRUN_VAR_JOB_TASKS_PER_NODE);
 }
 
 void submit_add_words(const char *argument)
@@ -58,12 +65,18 @@ void submit_add_words(const char *argument)
 const struct options *submit_merge_words(int count, char *const site_words[])
 {
     static struct options options;
+    bool is_srun = spank_context() == S_CTX_LOCAL;
+    char warning[ERROR_MAX];
 
-    options = (struct options){0};
+    options = (struct options){.is_by_default = !*words};
     int rc = options_add_site(&options, count, site_words);
+    if (options.is_by_default && !(options.is_default && is_srun))
+        return NULL;
     options_add(&options, words); /* checked as they were added */
-    if (rc < 0 && !options.off)
+    if (rc < 0 && !options.off && !options.is_by_default)
         refuse();
-    setenv(spank_context() == S_CTX_LOCAL ? SRUN_VAR_WORDS : SRUN_VAR_JOB_WORDS, words, 1);
+    if (!is_srun && options_explain_lock(&options, warning))
+        error_print(warning);
+    setenv(is_srun ? SRUN_VAR_WORDS : SRUN_VAR_JOB_WORDS, words, 1);
     return &options;
 }

@@ -8,12 +8,15 @@
 #include "launch/options.h"
 
 /*
- * Unsets the SLURM_NTASKS_PER_NODE that the plugin set for an enclosing step, before Slurm reads it
- * as an option.
+ * Takes back what the plugin set for an enclosing step and would mislead this one, such as a
+ * SLURM_NTASKS_PER_NODE that Slurm would read as an option.
  */
 void submit_start(void);
 
 void submit_add_words(const char *argument);
 
-/* Returns the words of plugstack.conf overridden by the user's, and exports the user's. */
+/*
+ * Returns the words of plugstack.conf overridden by the user's, and exports the user's. NULL if
+ * neither the user nor the site has asked for distspawn.
+ */
 const struct options *submit_merge_words(int count, char *const site_words[]);

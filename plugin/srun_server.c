@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -11,6 +12,8 @@
 #include "base/text.h"
 #include "common/slurm_conf.h"
 #include "control/coordinator_server.h"
+#include "launch/plan.h"
+#include "srun_command_line.h"
 
 /* While slurmctld is down, or the job is suspended. */
 #define RETRY_SECONDS 3
@@ -139,7 +142,7 @@ static void on_task_failure(const struct channel_message *message)
     text_copy(event.node, sizeof event.node, message->node);
     if (!coordinator) {
         end_step();
-    } else if (message->kind == MESSAGE_REFUSAL) {
+    } else if (message->kind >= MESSAGE_CLASH) {
         coordinator_abort(coordinator, clock_now());
     } else {
         /* The task is gone, though its relay may not have said so yet. */
@@ -147,6 +150,34 @@ static void on_task_failure(const struct channel_message *message)
                            clock_now());
         coordinator_handle(coordinator, &event, clock_now());
     }
+}
+
+/* A node cannot tell which of these options the job has. */
+static const char *advise_on_near_cores(void)
+{
+    struct job_request job = slurmctld_job_request(srun.choice->id);
+    char flags[128];
+
+    command_line_find(flags, sizeof flags, "--gres-f");
+    job.enforces_binding |= strcasestr(flags, "enforce") != NULL;
+    if (job.is_exclusive)
+        return "the job has the whole node, so give this step more of it";
+    if (command_line_has("--exclus"))
+        return job.enforces_binding ? "ask for more cores"
+                                    : "ask for them with --gres-flags=enforce-binding";
+    return job.enforces_binding ? "ask for them with --exclusive, or have the admin check Cores= "
+                                  "in gres.conf"
+                                : NEAR_CORES_ADVICE;
+}
+
+/* -Q would silence Slurm's log. */
+static void show(char text[ERROR_MAX])
+{
+    char *advice = strstr(text, NEAR_CORES_ADVICE);
+
+    if (advice)
+        text_copy(advice, ERROR_MAX - (advice - text), advise_on_near_cores());
+    error_print(text);
 }
 
 static void answer_message(int fd, struct message *hello)
@@ -161,8 +192,10 @@ static void answer_message(int fd, struct message *hello)
     }
     if (message.kind == MESSAGE_ASK_MASTER)
         master_choice_answer(srun.choice, &message, &answer);
+    if (message.kind == MESSAGE_CLASH)
+        text_copy(srun.choice->free_master, MASTER_TEXT_MAX, message.text);
     if (message.kind >= MESSAGE_REFUSAL && !srun.shown[message.kind])
-        error_print(message.text); /* -Q would silence Slurm's log */
+        show(message.text);
     srun.shown[message.kind] = true;
     srun.has_pmi |= message.has_pmi;
     if (message.kind >= MESSAGE_EXIT && message.kind <= MESSAGE_REFUSAL)

@@ -75,8 +75,8 @@ static void list_spares(const struct master_choice *step, struct buffer *list)
 {
     char excluded[WORDS_MAX];
 
-    if (!command_line_find(excluded, sizeof excluded, "--exclud", step->command_length))
-        command_line_find(excluded, sizeof excluded, "-x", step->command_length);
+    if (!command_line_find(excluded, sizeof excluded, "--exclud"))
+        command_line_find(excluded, sizeof excluded, "-x");
     slurmctld_list_idle_nodes(step->id, excluded, list);
     /* is_dead marks those that cannot be taken. The step's own look idle once it has ended. */
     FOR_EACH_NODE(spare, *list)

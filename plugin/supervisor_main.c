@@ -98,6 +98,21 @@ static int choose_status(const struct worker *worker)
                : W_EXITCODE(verdict->exit_code, 0);
 }
 
+static struct task_ending describe_ending(const struct worker *worker)
+{
+    const struct verdict *verdict = &supervisor.verdict;
+
+    if (supervisor.is_finished && !worker->is_released && verdict_has_culprit(verdict))
+        return (struct task_ending){TASK_FAILED, verdict->rank, verdict->cause,
+                                    verdict->exit.status, verdict->exit.is_oom};
+    if (is_due_to_signal(worker) || (supervisor.is_finished && !worker->is_released))
+        return (struct task_ending){.kind = TASK_BLAMELESS};
+    if (!worker->is_released)
+        return (struct task_ending){.kind = TASK_UNREPORTED};
+    return (struct task_ending){setup.keep_going ? TASK_FAILED : TASK_BLAMELESS,
+                                setup.settings.first_rank, CAUSE_FAILED, worker->status, false};
+}
+
 static _Noreturn void exit_with(int status)
 {
     sigset_t signals;
@@ -153,11 +168,9 @@ int main(int argc, char **argv)
     supervisor_dismiss_standbys(&supervisor);
 
     int status = choose_status(worker);
-    char ending = worker->is_released || supervisor.is_finished || is_due_to_signal(worker)
-                      ? TASK_HANDLED
-                      : TASK_UNREPORTED;
+    struct task_ending ending = describe_ending(worker);
     finish_output();
     if (status != 0)
-        send(setup.slurmstepd, &ending, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+        send(setup.slurmstepd, &ending, sizeof ending, MSG_DONTWAIT | MSG_NOSIGNAL);
     exit_with(status);
 }

@@ -72,7 +72,9 @@ static int record_allocation(const struct task *task)
     int rc = bind_current_cpus(&allocation->cpus);
 
     if (rc == 0)
-        rc = visible_read(&allocation->visible, &task->env);
+        rc = visible_read_variable(&allocation->visible, &task->env, task->step->grant);
+    if (!task->step->grant)
+        allocation->visible = task->step->visible;
     if (rc < 0)
         return rc;
     if (task->step->visible.count > 0)
@@ -83,36 +85,56 @@ static int record_allocation(const struct task *task)
 
 static int bind_task(const struct task *task, const struct placement *placement)
 {
+    const struct options *options = &task->step->options;
+
     if (bind_apply(&placement->cpus, &placement->numa, placement->mem) == 0)
         return 0;
-    if (task->step->options.bind == BIND_STRICT)
+    if (options->bind == BIND_STRICT)
         return error_set(EINVAL, "bind=strict: rank %d on %s: %s", task->rank, task->node,
                          error_text());
-    task_report(
-        task, MESSAGE_WARN_BINDING,
-        "rank %d on %s is not bound as planned: %s; mem=none or bind=none leaves that alone",
-        task->rank, task->node, error_text());
+    task_report(task, MESSAGE_WARN_BINDING,
+                "rank %d on %s is not bound as planned: %s; %s leaves that alone", task->rank,
+                task->node, error_text(),
+                placement->mem == MEM_NONE                          ? "bind=none"
+                : options->mem_chosen || options->bind == BIND_NONE ? "mem=none"
+                                                                    : "mem=none or bind=none");
     return 0;
 }
 
-/* Lightning needs SLURM_NTASKS_PER_NODE, which Slurm sets only for --ntasks-per-node. */
+/*
+ * Lightning needs SLURM_NTASKS_PER_NODE. Slurm sets it only for --ntasks-per-node, and a step with
+ * fewer tasks inherits the job's.
+ */
 static int supply_tasks_per_node(const struct task *task)
 {
+    static const char name[] = "SLURM_NTASKS_PER_NODE";
     const struct env *env = &task->env;
-    const char *counts = env->get(env, "SLURM_STEP_TASKS_PER_NODE");
+    const char *counts = env->get(env, "SLURM_STEP_TASKS_PER_NODE"), *jobs = env->get(env, name);
     char value[16];
 
-    if (!counts || strchr(counts, ','))
-        return 0; /* the nodes differ; equal counts are written as "2(x4)" */
     text_format(value, sizeof value, "%d", task->step->shared_plan.task_count);
-    return supplied_set(env, "SLURM_NTASKS_PER_NODE", value);
+    /* With a comma the nodes differ; equal counts are written as "2(x4)". */
+    if (!counts || strchr(counts, ',') || (jobs && strcmp(jobs, value) == 0))
+        return 0;
+
+    int rc = env->set(env, SRUN_VAR_JOB_TASKS_PER_NODE, jobs);
+    if (rc == 0)
+        rc = env->set(env, name, NULL);
+    return rc < 0 ? rc : supplied_set(env, name, value);
 }
 
 static int apply_plan(struct task *task)
 {
-    const struct step *step = task->step;
+    struct step *step = task->step;
     const struct shared_plan *shared = &step->shared_plan;
-    char launcher[64];
+    bool is_passive = shared->header->is_passive;
+    char launcher[64], warning[ERROR_MAX];
+
+    if (is_passive) {
+        fd_close(&step->supervisor);
+        step->options.isolate = step->options.node_mode = false;
+    }
+
     struct launch launch = {
         .options = &step->options,
         .launcher = launcher,
@@ -126,18 +148,23 @@ static int apply_plan(struct task *task)
         .master = shared->header->master.host,
         .supervisor = task_supervisor_listen(task),
         .has_terminal = isatty(STDOUT_FILENO),
+        .is_watched = step->hints & HINT_TERMINAL,
+        .program = step->program,
         .attempt = &task->attempt,
         .network = &shared->header->network,
         .placement = &shared->placements[task->local_id],
-        .visible = &shared->allocations[task->local_id].visible,
+        .visible = is_passive ? NULL : &shared->allocations[task->local_id].visible,
     };
 
     text_format(launcher, sizeof launcher, "srun:%s", task->name);
     memcpy(task->attempt.ports, shared->header->master.ports, sizeof task->attempt.ports);
     text_copy(task->attempt.secret, SECRET_MAX, task->channel.handshake.secret);
     srun_vars_clear(&task->env);
+    if (task->rank == 0 && task->attempt.number == 0 &&
+        export_would_replace_master(&launch, &task->env, "--distspawn=", warning))
+        task_report(task, MESSAGE_WARN_MASTER, "%s", warning);
 
-    int rc = bind_task(task, launch.placement);
+    int rc = is_passive ? 0 : bind_task(task, launch.placement);
     if (rc == 0)
         rc = export_task(&launch, &task->env);
     if (rc == 0 && step->options.verbose)
@@ -154,10 +181,8 @@ static int start(struct task *task)
         return error_set(EINVAL, "%s: %s", task->node, task->step->error);
     if (rc == 0)
         rc = record_allocation(task);
-    if (rc == 0 && task->local_id == 0) {
-        task_supervisor_prepare_node(task);
+    if (rc == 0 && task->local_id == 0)
         rc = leader_prepare_node(task);
-    }
     if (rc < 0)
         return rc;
     return shared_plan_await_plan(shared) ? apply_plan(task) : -ECANCELED;
@@ -176,6 +201,13 @@ void task_start(spank_t spank, struct step *step)
     int rc = start(&task);
     if (rc == 0) {
         task_supervisor_start(&task);
+        return;
+    }
+    /* It is never refused, so it runs as under a bare srun. */
+    if (step->options.is_by_default) {
+        if (step->shared_plan.header)
+            shared_plan_abandon(&step->shared_plan);
+        srun_vars_clear(&task.env);
         return;
     }
     if (rc != -ECANCELED) /* otherwise another task's failure is the cause */

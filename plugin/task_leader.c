@@ -7,6 +7,8 @@
 #include "base/macros.h"
 #include "base/text.h"
 #include "common/srun_vars.h"
+#include "launch/gpu_binding.h"
+#include "task_supervisor.h"
 
 static int count_at(const char *digits)
 {
@@ -77,82 +79,159 @@ static bool is_confined(const struct task *task)
     return false;
 }
 
-static void warn_of_few_cpus(const struct task *task)
-{
-    const struct shared_plan *shared = &task->step->shared_plan;
-    struct idset all = {0};
-    int wanted = 1;
-
-    for (int id = 0; id < shared->task_count; id++)
-        idset_merge(&all, &shared->allocations[id].cpus);
-    if (!*task_variable(task, "SLURM_HET_SIZE")) /* or the number may be another component's */
-        text_to_int(task_variable(task, "SLURM_CPUS_PER_TASK"), 1, IDSET_LIMIT, &wanted);
-
-    int cpus = idset_count(&all);
-    if (cpus >= wanted * shared->task_count || task->step->cpus_chosen ||
-        *task_variable(task, "SLURM_OVERCOMMIT"))
-        return;
-    if (strcmp(task_variable(task, SRUN_VAR_CPU_BIND), "inherited") == 0)
-        task_report(
-            task, MESSAGE_WARN_FEW_CPUS,
-            "%d tasks on %s are crowded onto CPUs %s, as SLURM_CPU_BIND is inherited from an "
-            "enclosing step; unset it before srun",
-            shared->task_count, task->node, IDSET_TEXT(&all));
-    else if (wanted > 1) /* in Slurm 22.05 and 23.02, srun does not inherit sbatch's -c */
-        task_report(task, MESSAGE_WARN_FEW_CPUS,
-                    "the job asked for %d CPUs a task, but this step has %d on %s; use srun -c %d",
-                    wanted, cpus / shared->task_count, task->node, wanted);
-}
-
-static int make_plan(const struct task *task, const struct machine *machine)
+/* SLURMD_TRES_BIND may be an enclosing step's, so Slurm must also have narrowed some task's list.
+ */
+static bool has_gpu_binding(const struct task *task)
 {
     const struct step *step = task->step;
-    const struct shared_plan *shared = &step->shared_plan;
-    struct plan plan = {.tasks = shared->placements};
+    const char *binding = task_variable(task, "SLURMD_TRES_BIND");
+    bool is_narrowed = false;
+
+    for (int id = 0; id < step->shared_plan.task_count; id++)
+        is_narrowed |= !visible_equal(&step->shared_plan.allocations[id].visible, &step->visible);
+    return is_narrowed && (strcasestr(binding, "map_gpu:") || strcasestr(binding, "mask_gpu:"));
+}
+
+/* An inherited list may narrow Slurm's grant, as it would in a bare task, if enough GPUs are left.
+ */
+static void apply_inner_list(const struct task *task, const struct request *request,
+                             struct visible *visible, bool is_possible)
+{
+    const struct visible *inner = &task->step->inner;
+    const struct vendor *vendor = request->machine->gpus.vendor;
+    int needed = request->options->share ? 1 : request->task_count * MAX(1, request->gpus_per_task);
+
+    if (!inner->listed || (vendor && !vendor_nests(vendor, inner->variable)))
+        return;
+    if (inner->count == 0 && is_possible) /* the usual way to hide them all */
+        visible->count = 0;
+    else if (!is_possible || inner->count < needed || visible_narrow(visible, inner) < 0)
+        task_report(task, MESSAGE_WARN_GPU_LIST,
+                    "ignoring the inherited %s, which does not fit the GPUs that Slurm has given "
+                    "this step on %s; unset it before srun",
+                    inner->variable, task->node);
+}
+
+/* NCCL needs a task's peers visible to use NVLink, so Slurm's narrowing is undone. */
+static void widen_lists(const struct task *task, const struct request *request)
+{
+    const struct shared_plan *shared = &task->step->shared_plan;
+    struct visible all = task->step->visible;
+    bool is_bound = !request->confined && has_gpu_binding(task);
+
+    apply_inner_list(task, request, &all, !request->confined && !is_bound);
+    if (is_bound)
+        gpu_binding_keep(shared->allocations, shared->task_count, &all, request->gpus_per_task);
+    for (int id = 0; id < shared->task_count && !request->confined && !is_bound; id++)
+        shared->allocations[id].visible = all;
+}
+
+static void warn_of_confinement(const struct task *task)
+{
+    task_report(task, MESSAGE_WARN_CONFINED,
+                "tasks on %s cannot open each other's GPUs, so NCCL may lose NVLink; %s, or "
+                "--gres-flags=allow-task-sharing from Slurm 23.11",
+                task->node, bound_gpus_per_task(task) ? "use --gpus-per-node" : "drop --gpu-bind");
+}
+
+static int make_plan(const struct task *task, struct request *request)
+{
+    const struct step *step = task->step;
+    struct plan plan = {.tasks = step->shared_plan.placements};
+
+    widen_lists(task, request);
+
+    int rc = plan_make(&plan, request);
+    if (rc < 0)
+        return rc;
+    if (*plan.warning)
+        task_report(task, MESSAGE_WARN_PLACEMENT, "%s", plan.warning);
+    if (request->confined && request->task_count > 1 && !step->options.isolate)
+        warn_of_confinement(task);
+    leader_warn_of_layout(task);
+    return 0;
+}
+
+/* Describes the CPUs and GPUs as Slurm has left them. */
+static int make_passive_plan(const struct task *task, struct request request)
+{
+    static const struct options untouched = {.bind = BIND_NONE, .share = true};
+    const struct shared_plan *shared = &task->step->shared_plan;
+
+    request.options = &untouched;
+    request.confined = false;
+    for (int id = 0; id < shared->task_count; id++)
+        request.confined |= !visible_equal(&shared->allocations[id].visible, &task->step->visible);
+    shared->header->is_passive = true;
+    return plan_make(&(struct plan){.tasks = shared->placements}, &request);
+}
+
+/* From a list such as "2(x3),1". */
+static int most_tasks_on_a_node(const struct task *task)
+{
+    int most = task->step->shared_plan.task_count;
+
+    for (const char *c = task_variable(task, "SLURM_STEP_TASKS_PER_NODE"); *c; c += *c == ',') {
+        most = MAX(most, (int)MIN(strtoul(c, NULL, 10), LOCAL_TASKS_MAX));
+        c += strcspn(c, ",");
+    }
+    return most;
+}
+
+/*
+ * A step that has distspawn only by default is bound and supervised if it looks like training.
+ * Where each node has the same GPUs, the fullest decides for all.
+ */
+static bool is_passive(const struct task *task, const struct request *request)
+{
+    const struct step *step = task->step;
+    bool is_uneven = request->gpus_per_task || request->gpus_per_job;
+
+    return step->options.is_by_default &&
+           (step->visible.count < (is_uneven ? request->task_count : most_tasks_on_a_node(task)) ||
+            (step->hints & HINT_PTY));
+}
+
+static int load_topology(const struct task *task)
+{
+    struct step *step = task->step;
+
+    if (step->machine || machine_load(&step->machine, step->options.topology, &step->driver) == 0)
+        return 0;
+    if (step->has_sites_topology)
+        slurmstepd_log_mistake(error_text());
+    if (step->options.is_by_default)
+        return machine_discover(&step->machine, &step->driver);
+    return error_set(EINVAL, "%s: %s", task->node, error_text());
+}
+
+int leader_prepare_node(struct task *task)
+{
+    struct step *step = task->step;
+    struct shared_plan *shared = &step->shared_plan;
+    int rc = leader_prepare_network(task);
+
+    if (rc < 0 || (rc = load_topology(task)) < 0 || (rc = shared_plan_await_arrivals(shared)) < 0)
+        return rc;
+
     struct request request = {
         .options = &step->options,
-        .machine = machine,
+        .machine = step->machine,
         .node = task->node,
         .task_count = shared->task_count,
         .allocations = shared->allocations,
         .gpus_per_task = gpus_per_task(task),
         .from_slurm = true,
+        .gpus_per_job = (step->hints & HINT_GPUS_PER_JOB) && task->node_count > 1,
         .cpus_chosen = step->cpus_chosen,
         .mem_bound = *task_variable(task, "SLURM_MEM_BIND_TYPE"),
         .confined = is_confined(task),
     };
-
-    /* NCCL needs a task's peers visible to use NVLink, so Slurm's narrowing is undone. */
-    for (int id = 0; id < shared->task_count && !request.confined; id++)
-        shared->allocations[id].visible = step->visible;
-
-    int rc = plan_make(&plan, &request);
+    rc = is_passive(task, &request) ? make_passive_plan(task, request) : make_plan(task, &request);
     if (rc < 0)
         return rc;
-    if (*plan.warning)
-        task_report(task, MESSAGE_WARN_PLACEMENT, "%s", plan.warning);
-    if (request.confined && shared->task_count > 1 && !step->options.isolate)
-        task_report(task, MESSAGE_WARN_CONFINED,
-                    "tasks on %s cannot open each other's GPUs, so NCCL may lose NVLink; use "
-                    "--gpus-per-node, or --gres-flags=allow-task-sharing from Slurm 23.11",
-                    task->node);
-    warn_of_few_cpus(task);
+    if (!shared->header->is_passive)
+        task_supervisor_prepare_node(task);
+    shared_plan_publish(shared);
     return 0;
-}
-
-int leader_prepare_node(const struct task *task)
-{
-    struct step *step = task->step;
-    int rc = leader_prepare_network(task);
-
-    if (rc == 0 && !step->machine &&
-        machine_load(&step->machine, step->options.topology, &step->driver) < 0)
-        rc = error_set(EINVAL, "%s: %s", task->node, error_text());
-    if (rc == 0)
-        rc = shared_plan_await_arrivals(&step->shared_plan);
-    if (rc == 0)
-        rc = make_plan(task, step->machine);
-    if (rc == 0)
-        shared_plan_publish(&step->shared_plan);
-    return rc;
 }

@@ -8,7 +8,10 @@
 #include "task_state.h"
 
 /* Finds the master, makes the plan, and publishes both in the shared plan. */
-int leader_prepare_node(const struct task *task);
+int leader_prepare_node(struct task *task);
 
 /* The first part of leader_prepare_node: fills in the shared plan's master, network and logs. */
 int leader_prepare_network(const struct task *task);
+
+/* The last part: warns of a launch that works, but that the user is unlikely to have meant. */
+void leader_warn_of_layout(const struct task *task);

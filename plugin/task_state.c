@@ -10,6 +10,8 @@ void task_report(const struct task *task, enum message_kind kind, const char *fo
     struct channel_message message = {.kind = kind, .rank = task->rank, .size = task->size};
     va_list arguments;
 
+    if (task->step->options.is_by_default)
+        return;
     va_start(arguments, format);
     vsnprintf(message.text, sizeof message.text, format, arguments);
     va_end(arguments);

@@ -24,7 +24,7 @@ struct task {
 
 /*
  * Has srun print the message, once per kind for the whole step. If srun cannot be reached, the task
- * prints it, once per kind for the node.
+ * prints it, once per kind for the node. A step that has distspawn only by default is told nothing.
  */
 void task_report(const struct task *task, enum message_kind kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -17,6 +17,8 @@
 
 static void warn_unsupervised(const struct task *task, const char *why)
 {
+    if (task->local_id == 0)
+        slurmstepd_log_mistake(why);
     task_report(
         task, MESSAGE_WARN_UNSUPERVISED,
         "%s: %s; ranks run as under no-supervise, so a failure may be blamed on the wrong one",
@@ -79,11 +81,12 @@ static void fill_in_setup(struct supervisor_setup *setup, const struct task *tas
                      .attempt = task->attempt,
                      .last_attempt = options_restarts(options),
                      .is_warm = is_warm(task),
+                     .will_requeue = options->requeue > 0,
                      .ports = options->ports,
                      .link =
                          socket_if_own_user(socket_connect_local(header->relay_name, clock_now())),
                      .notices = task->notice_socket,
-                     .oom = slurmstepd_open_oom_source(task->local_id)},
+                     .oom = slurmstepd_open_oom_source(step->cgroup, task->local_id)},
         .is_shown = options_shows(options, task->rank),
         .keep_going = options->keep_going,
         .has_pmi = has_pmi,
@@ -185,7 +188,8 @@ void task_supervisor_start(struct task *task)
     fd_close(&setup.settings.link);
     fd_close(&setup.relay_socket);
     if (rc < 0) {
-        send(setup.slurmstepd, &(char){TASK_UNREPORTED}, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+        send(setup.slurmstepd, &(struct task_ending){.kind = TASK_UNREPORTED},
+             sizeof(struct task_ending), MSG_DONTWAIT | MSG_NOSIGNAL);
         warn_unsupervised(task, error_text());
     } else if (setup.settings.is_warm) {
         /* If this fails, the command is as it was, and the restarts are cold. */

@@ -152,7 +152,7 @@ static int count_visible_gpus(void)
     struct gpu_access access;
     struct gpu_list driver;
 
-    if (visible_read(&visible, &process_env) < 0 || visible.listed || getenv("SLURM_JOB_ID"))
+    if (visible_read(&visible, &process_env, NULL) < 0 || visible.listed || getenv("SLURM_JOB_ID"))
         return visible.count;
     driver_list_gpus(&driver);
     driver_check_access(&driver, &access);

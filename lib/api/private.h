@@ -51,5 +51,15 @@ static inline int fail_for_no_memory(distspawn_t *ds)
     return distspawn_private_fail(ds, distspawn_private_error(ENOMEM, "out of memory"));
 }
 
+#define TRANSPORT_NAME_MAX 24
+
+struct link_sample {
+    double bytes_per_second; /* in each direction */
+    char transport[TRANSPORT_NAME_MAX];
+};
+
+/* Times the link between two nodes. Only their leaders call it, each with the other's node rank. */
+int distspawn_private_time_link(distspawn_t *ds, int node, struct link_sample *sample);
+
 double distspawn_private_timeout(const distspawn_t *ds);
 const char *distspawn_private_rendezvous(const distspawn_t *ds);

@@ -114,8 +114,7 @@ static int choose_without_pmix(struct rank_info *info, const struct env *env, bo
 int rank_info_find(struct rank_info *info, const struct settings *settings, const struct env *env)
 {
     const char *launcher = get(env, "DISTSPAWN_LAUNCHER"), *nspace = get(env, "PMIX_NAMESPACE");
-    /* Our launchers unset this, so it cannot come from a torchrun that encloses them. */
-    bool torchrun = get(env, "TORCHELASTIC_RUN_ID");
+    bool torchrun = torchrun_placed_rank(env);
     bool stale = !torchrun && is_of_other_step(env, launcher, "srun:");
     bool has_ranks =
         !stale && (get(env, "RANK") || get(env, "WORLD_SIZE") || get(env, "LOCAL_RANK"));

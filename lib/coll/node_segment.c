@@ -66,39 +66,12 @@ static int attach(struct node *node)
     return 0;
 }
 
-struct fd_message {
-    char byte;
-    struct iovec data;
-    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr message;
-};
-
-static struct cmsghdr *fd_message_init(struct fd_message *fd_message)
-{
-    *fd_message = (struct fd_message){
-        .data = {&fd_message->byte, 1},
-        .message = {.msg_iov = &fd_message->data,
-                    .msg_iovlen = 1,
-                    .msg_control = fd_message->control,
-                    .msg_controllen = sizeof fd_message->control},
-    };
-    return (struct cmsghdr *)fd_message->control;
-}
-
 static bool send_segment_fd(int fd, int memory)
 {
-    struct fd_message fd_message;
-    struct cmsghdr *header = fd_message_init(&fd_message);
     struct ucred peer;
 
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
-        peer.uid != geteuid())
-        return false;
-    header->cmsg_len = CMSG_LEN(sizeof memory);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(header), &memory, sizeof memory);
-    return sendmsg(fd, &fd_message.message, MSG_NOSIGNAL) == 1;
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+           peer.uid == geteuid() && socket_send_fd(fd, memory);
 }
 
 /* A rank that never connects is no error here. The first barrier reports it by name. */
@@ -136,10 +109,7 @@ int node_create(struct node *node, struct listener *segment_socket)
 static int receive_segment_fd(const struct node *node, int fd)
 {
     double deadline = clock_now() + node->timeout;
-    struct fd_message fd_message;
-    struct cmsghdr *header = fd_message_init(&fd_message);
     struct handshake handshake;
-    int memory;
 
     handshake_init(&handshake, SEGMENT_PROTOCOL, node->peer_info->head.segment_secret);
 
@@ -147,10 +117,7 @@ static int receive_segment_fd(const struct node *node, int fd)
     int rc = message_send(fd, &hello, deadline);
     if (rc < 0 || (rc = socket_await(fd, POLLIN, deadline)) < 0)
         return rc;
-    if (recvmsg(fd, &fd_message.message, MSG_CMSG_CLOEXEC) != 1 || header->cmsg_type != SCM_RIGHTS)
-        return -ECONNRESET;
-    memcpy(&memory, CMSG_DATA(header), sizeof memory);
-    return memory;
+    return socket_receive_fd(fd);
 }
 
 int node_fetch(struct node *node)

@@ -183,9 +183,10 @@ static int blame(struct transport *transport, int index, int code)
 
     if (failure->status < 0)
         return error_set(-failure->status, "%.*s", ERROR_MAX, failure->message);
-    return error_set(code, "rank %d on %s %s", peer_info->ranks[0], peer_info->head.name,
-                     code == ETIMEDOUT ? "did not take part within the timeout"
-                                       : "has died, left the job or cannot be reached");
+    error_format("rank %d on %s %s", peer_info->ranks[0], peer_info->head.name,
+                 code == ETIMEDOUT ? "did not take part within the timeout"
+                                   : "has died, left the job or cannot be reached");
+    return ucx_explain_failure(-code);
 }
 
 static int await(struct transport *transport, void **request, int index, int round)
@@ -206,7 +207,8 @@ static int await(struct transport *transport, void **request, int index, int rou
             transport->next_watch = now + WATCH_SECONDS;
         if (idle_since == 0)
             idle_since = now;
-        if (busy)
+        /* UCX also reports progress while it retries something without end. */
+        if (busy && now - idle_since < WATCH_SECONDS)
             continue;
         receive_close_messages(transport);
         if (transport->peers[index].gone || transport->failure.status < 0) {
@@ -216,7 +218,7 @@ static int await(struct transport *transport, void **request, int index, int rou
         } else if (now - idle_since >
                    transport->node->timeout + (round + 1) * ROUND_GRACE_SECONDS) {
             return blame(transport, index, ETIMEDOUT);
-        } else if (now - idle_since > SPIN_SECONDS) {
+        } else if (!busy && now - idle_since > SPIN_SECONDS) {
             sleep_on_events(transport, WATCH_SECONDS);
         } else {
             sched_yield();
@@ -269,9 +271,17 @@ int transport_transfer(struct transport *transport, const struct transfer *trans
     return rc;
 }
 
+void transport_name(struct transport *transport, int index, char *name, size_t size)
+{
+    pthread_mutex_lock(&transport->lock);
+    ucx_name_transport(transport->peers[index].endpoint, name, size);
+    pthread_mutex_unlock(&transport->lock);
+}
+
 static int check_peers(struct transport *transport, bool needs_all)
 {
-    while (ucx.ucp_worker_progress(transport->worker))
+    for (double end = clock_now() + WATCH_SECONDS;
+         ucx.ucp_worker_progress(transport->worker) && clock_now() < end;)
         continue;
     receive_close_messages(transport);
     for (int index = 0; index < transport->peer_table->count; index++) {

@@ -30,6 +30,9 @@ struct transfer {
 
 int transport_transfer(struct transport *transport, const struct transfer *transfer);
 
+/* Names the transport to a peer that has been sent to, as ucx_name_transport does. */
+void transport_name(struct transport *transport, int index, char *name, size_t size);
+
 /* Another thread may call these two, even during a transfer. */
 
 /* Fails if a peer has failed or died. With needs_all, it also fails if one has finalized. */

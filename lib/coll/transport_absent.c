@@ -2,6 +2,7 @@
 #include "coll/transport.h"
 
 #include <errno.h>
+#include <string.h>
 
 static int refuse(void)
 {
@@ -26,6 +27,12 @@ int transport_transfer(struct transport *transport, const struct transfer *trans
 {
     (void)transport, (void)transfer;
     return refuse();
+}
+
+void transport_name(struct transport *transport, int index, char *name, size_t size)
+{
+    (void)transport, (void)index;
+    memset(name, 0, size);
 }
 
 int transport_check(struct transport *transport, bool needs_all)

@@ -8,8 +8,9 @@
 
 /* clang-format off */
 #define UCX_FUNCTIONS(X) \
-    X(ucp_cleanup) X(ucp_ep_close_nbx) X(ucp_ep_create) X(ucp_init_version) \
-    X(ucp_request_cancel) X(ucp_request_check_status) X(ucp_request_free) \
+    X(ucp_cleanup) X(ucp_context_print_info) \
+    X(ucp_ep_close_nbx) X(ucp_ep_create) X(ucp_ep_print_info) \
+    X(ucp_init_version) X(ucp_request_cancel) X(ucp_request_check_status) X(ucp_request_free) \
     X(ucp_tag_recv_nbx) X(ucp_tag_send_nbx) X(ucp_worker_arm) X(ucp_worker_create) \
     X(ucp_worker_destroy) X(ucp_worker_get_address) X(ucp_worker_get_efd) \
     X(ucp_worker_progress) X(ucp_worker_release_address) X(ucs_status_string)
@@ -21,3 +22,9 @@ extern struct ucx {
 } ucx;
 
 int ucx_open(ucp_context_h *context, ucp_worker_h *worker);
+
+/* UCX's name for the transport that carries an endpoint's messages, such as rc_mlx5 or tcp. */
+void ucx_name_transport(ucp_ep_h endpoint, char *name, size_t size);
+
+/* Adds advice to the current error if this process may lock too little memory for RDMA. */
+int ucx_explain_failure(int rc);

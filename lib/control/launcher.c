@@ -162,8 +162,11 @@ static void choose_settings(struct supervisor_settings *settings, struct node *n
     const struct worker_group *group = node->group;
     const struct options *words = &group->arguments->words;
     const struct assignment *assignment = &group->membership.assignment;
-    int cgroup = oom_open_cgroup();
+    char folder[PATH_MAX];
 
+    oom_find_cgroup(folder);
+
+    int cgroup = oom_open_cgroup(folder);
     *settings = (struct supervisor_settings){
         .first_rank = assignment->first_rank,
         .worker_count = group->local.task_count,
@@ -175,6 +178,7 @@ static void choose_settings(struct supervisor_settings *settings, struct node *n
         .attempt = assignment->attempt,
         .last_attempt = assignment->attempt.number + options_restarts(words),
         .is_warm = worker_group_is_warm(group),
+        .will_requeue = words->requeue > 0,
         .ports = words->ports,
         .notices = listen_for_notices(&node->socket),
         .oom = oom_source_open(cgroup, "."),

@@ -94,6 +94,27 @@ static void list_join_ports(struct node_info *info, const struct port_request *r
     info->has_spare_port = info->port_count > count;
 }
 
+static int check_one_launcher_a_node(const struct node_info *info, int task_count)
+{
+    if (task_count != info->node_count)
+        return error_set(EINVAL, "srun has started several launchers on a node; use srun "
+                                 "--ntasks-per-node=1, or --nnodes 1 for separate jobs");
+    return 0;
+}
+
+/* A container with a clean environment has the plugin's variables, but none of Slurm's. */
+static int take_from_container(struct node_info *info, const struct env *env, const char *step)
+{
+    info->from_slurm = true;
+    info->node_count = number(env, "GROUP_WORLD_SIZE");
+    info->node_rank = number(env, "GROUP_RANK");
+    text_copy(info->job_name, sizeof info->job_name, step);
+    if (!take_from_plugin(info, env, step) || info->node_count > NODES_MAX)
+        return error_set(EINVAL, "the plugin's variables are missing or garbled; give --nnodes, "
+                                 "--node-rank and --master");
+    return check_one_launcher_a_node(info, number(env, "WORLD_SIZE"));
+}
+
 static int take_from_slurm(struct node_info *info, const struct arguments *arguments,
                            const struct env *env)
 {
@@ -106,9 +127,8 @@ static int take_from_slurm(struct node_info *info, const struct arguments *argum
     info->node_count = number(env, "SLURM_STEP_NUM_NODES");
     info->node_rank = number(env, "SLURM_NODEID");
     info->seed = ports_seed(job, step_id);
-    if (number(env, "SLURM_STEP_NUM_TASKS") != info->node_count)
-        return error_set(EINVAL, "srun has started several launchers on a node; use srun "
-                                 "--ntasks-per-node=1, or --nnodes 1 for separate jobs");
+    if (check_one_launcher_a_node(info, number(env, "SLURM_STEP_NUM_TASKS")) < 0)
+        return -EINVAL;
     text_format(step, sizeof info->job_name, "%d.%d", job, step_id);
     if (take_from_plugin(info, env, step))
         return 0;
@@ -129,7 +149,7 @@ int node_info_find(struct node_info *info, const struct arguments *arguments, co
 {
     const char *secret = env->get(env, "DISTSPAWN_SECRET"),
                *outer = env->get(env, "DISTSPAWN_LAUNCHER");
-    bool is_worker = (outer && strcmp(outer, "run") == 0) || env->get(env, "TORCHELASTIC_RUN_ID");
+    bool is_worker = (outer && strcmp(outer, "run") == 0) || torchrun_placed_rank(env);
     struct handshake handshake;
     int rc = handshake_init(&handshake, "", secret);
 
@@ -143,8 +163,11 @@ int node_info_find(struct node_info *info, const struct arguments *arguments, co
         info->node_count = arguments->node_count;
         info->node_rank = arguments->node_rank;
         info->is_coordinator = info->node_rank == 0;
-    } else if (rc == 0 && arguments->node_count == 0 && !is_worker && slurm_is_task(env)) {
-        rc = take_from_slurm(info, arguments, env);
+    } else if (rc == 0 && arguments->node_count == 0 && !is_worker) {
+        if (slurm_is_task(env))
+            rc = take_from_slurm(info, arguments, env);
+        else if (outer && text_starts_with(outer, "srun:") && !env->get(env, "SLURM_JOB_ID"))
+            rc = take_from_container(info, env, outer + strlen("srun:"));
     }
     if (arguments->master.port) {
         text_copy(info->master_host, sizeof info->master_host, arguments->master.host);

@@ -12,19 +12,23 @@
 
 #define FOLDER (O_PATH | O_DIRECTORY | O_CLOEXEC)
 
-int oom_open_cgroup(void)
+void oom_find_cgroup(char folder[PATH_MAX])
 {
-    char list[8 * KIB] = "\n", path[PATH_MAX];
+    char list[8 * KIB] = "\n";
 
     text_read_file(list + 1, sizeof list - 1, "/proc/self/cgroup");
 
     const char *v1 = strstr(list, ":memory:"), *line = v1 ? v1 : strstr(list, "\n0::");
     const char *name = line ? strchr(line, '/') : NULL;
-    if (!name)
-        return -1;
-    text_format(path, sizeof path, "/sys/fs/cgroup%s%.*s", v1 ? "/memory" : "",
-                (int)strcspn(name, "\n"), name);
-    return open(path, FOLDER);
+    folder[0] = '\0';
+    if (name)
+        text_format(folder, PATH_MAX, "/sys/fs/cgroup%s%.*s", v1 ? "/memory" : "",
+                    (int)strcspn(name, "\n"), name);
+}
+
+int oom_open_cgroup(const char *folder)
+{
+    return open(folder, FOLDER);
 }
 
 static int open_either(int folder, const char *v2_name, const char *v1_name)

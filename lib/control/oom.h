@@ -1,8 +1,13 @@
 /* Learns from a memory cgroup, of v2 or v1, that the kernel has killed a process in it. */
 #pragma once
 
-/* Opens the folder of this process's memory cgroup. -1 if it has none. */
-int oom_open_cgroup(void);
+#include <limits.h>
+
+/* The folder of this process's memory cgroup; empty if it has none. */
+void oom_find_cgroup(char folder[PATH_MAX]);
+
+/* Opens that folder. -1 if it cannot. */
+int oom_open_cgroup(const char *folder);
 
 struct oom_source {
     int fd;        /* the file that counts the kills, or -1 */

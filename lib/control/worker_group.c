@@ -39,7 +39,8 @@ int worker_group_plan(struct worker_group *group)
         warn_of_unused_words(group);
     rc = local_plan_make(&group->local, &request);
     if (rc == 0 && *arguments->words.iface &&
-        network_select(&group->network, arguments->words.iface) < 0)
+        network_select(&group->network, arguments->words.iface, group->node_info.node_count > 1) <
+            0)
         rc = error_set(ENODEV, "%s: %s", group->local.node, error_text());
     if (rc == 0)
         warn(group, group->local.plan.warning);
@@ -57,7 +58,7 @@ int worker_group_join(struct worker_group *group)
         request.workers = group->plan_result;
 
     int rc = join_nodes(&group->membership, &request);
-    if (rc == 0 && !*words->iface && group->node_info.node_count > 1) {
+    if (rc == 0 && !*group->network.gloo && group->node_info.node_count > 1) {
         const char *hosts[] = {group->node_info.master_host, group->membership.neighbour};
 
         network_choose_gloo_iface(&group->network, hosts, LENGTH(hosts));
@@ -103,12 +104,18 @@ int worker_group_become_worker(const struct worker_group *group, int id,
         .master = worker_group_master(group),
         .supervisor = supervisor,
         .has_terminal = isatty(STDOUT_FILENO),
+        .is_watched = isatty(STDERR_FILENO) || env->get(env, "DISTSPAWN_TERMINAL"),
+        .program = group->is_command ? program_identify(group->context) : (struct program){0},
         .attempt = attempt,
         .network = &group->network,
         .placement = task,
         .visible = &group->local.allocations[id].visible,
     };
+    char warning[ERROR_MAX];
 
+    if (launch.rank == 0 && attempt->number == 0 && !group->arguments->master.port &&
+        export_would_replace_master(&launch, env, "-o ", warning))
+        warn(group, warning);
     if (bind_apply(&task->cpus, &task->numa, task->mem) < 0) {
         if (launch.options->bind == BIND_STRICT)
             return error_set(EINVAL, "bind=strict: %s", error_text());

@@ -1,12 +1,17 @@
 #include "launch/export.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "launch/container.h"
+#include "launch/job.h"
 #include "launch/supplied.h"
+#include "net/ucx_conf.h"
 
 #define ORDINALS_MAX (GPUS_MAX * 3)
 
@@ -45,19 +50,27 @@ static void supply(struct writer *writer, const char *name, const char *value)
         writer->rc = supplied_set(writer->env, name, value);
 }
 
+static const char *get(const struct writer *writer, const char *name)
+{
+    return writer->env->get(writer->env, name);
+}
+
 static void clear_inherited(struct writer *writer)
 {
     static const char *const supplied[] = {"GLOO_SOCKET_IFNAME", "JAX_LOCAL_DEVICE_IDS",
-                                           "NCCL_RAS_ADDR", "OMP_NUM_THREADS"};
+                                           "NCCL_RAS_ADDR", "OMP_NUM_THREADS", "UCX_NET_DEVICES"};
     /* Left by an enclosing torchrun. The first makes rank 0 wait for a store that nobody runs. */
     static const char *const stale[] = {"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_RUN_ID",
                                         "ROLE_RANK", "ROLE_WORLD_SIZE"};
+    bool has_torchrun = torchrun_encloses(writer->env);
 
+    writer->rc = container_withdraw_variables(writer->env);
     for (int i = 0; writer->rc == 0 && i < LENGTH(supplied); i++)
         writer->rc = supplied_withdraw(writer->env, supplied[i]);
     set(writer, SUPPLIED_RECORD, NULL);
-    for (int i = 0; i < LENGTH(stale); i++)
+    for (int i = 0; has_torchrun && i < LENGTH(stale); i++)
         set(writer, stale[i], NULL);
+    set(writer, "DISTSPAWN_RUN_ID", get(writer, "TORCHELASTIC_RUN_ID"));
 }
 
 static const char *format_ordinals(char text[ORDINALS_MAX], const struct launch *launch)
@@ -87,6 +100,7 @@ static void export_ranks(struct writer *writer, const struct launch *launch)
     set(writer, "DISTSPAWN_MODE", launch->options->node_mode ? "node" : "gpu");
     set(writer, "DISTSPAWN_LAUNCHER", launch->launcher);
     set(writer, "DISTSPAWN_SUPERVISOR", launch->supervisor);
+    set(writer, "DISTSPAWN_TERMINAL", launch->is_watched ? "1" : NULL);
 }
 
 /*
@@ -113,10 +127,11 @@ static void export_network(struct writer *writer, const struct launch *launch)
     set(writer, "MASTER_ADDR", launch->master);
     if (writer->rc == 0)
         writer->rc = attempt_export(launch->attempt, launch->master, writer->env);
-    if (*launch->options->iface) {
+    if (*network->nccl) {
         set(writer, "GLOO_SOCKET_IFNAME", network->gloo);
         set(writer, "NCCL_SOCKET_IFNAME", network->nccl);
-        set(writer, "UCX_NET_DEVICES", network->ucx);
+        if (!ucx_conf_is_chosen("UCX_NET_DEVICES", writer->env, NULL))
+            supply(writer, "UCX_NET_DEVICES", network->ucx);
     } else if (*network->gloo) {
         supply(writer, "GLOO_SOCKET_IFNAME", network->gloo);
     }
@@ -125,24 +140,18 @@ static void export_network(struct writer *writer, const struct launch *launch)
 static void export_visible_gpus(struct writer *writer, const struct launch *launch)
 {
     const struct placement *task = launch->placement;
-    struct visible wanted = *launch->visible, current;
 
-    if (writer->rc < 0 || task->gpu_count == 0)
+    if (writer->rc < 0 || task->gpu_count == 0 || !launch->visible)
         return;
+
+    struct visible wanted = *launch->visible;
     if (launch->options->isolate) {
         wanted.count = task->gpu_count;
-        memmove(wanted.entries, wanted.entries[task->first_gpu],
-                wanted.count * sizeof *wanted.entries);
+        for (int i = 0; i < task->gpu_count; i++)
+            memcpy(wanted.entries[i], launch->visible->entries[task->entries[i]],
+                   VISIBLE_ENTRY_MAX);
     }
-    writer->rc = visible_read(&current, writer->env);
-
-    bool changed = current.listed ? !visible_equal(&wanted, &current)
-                                  : wanted.listed || launch->options->isolate;
-    /*
-     * On AMD even Slurm's own lists must be rewritten: it puts the same list in several variables,
-     * and ROCm applies them one after another.
-     */
-    if (writer->rc == 0 && (changed || (current.listed && task->vendor == VENDOR_AMD)))
+    if (wanted.listed || launch->options->isolate)
         writer->rc = visible_write(&wanted, task->vendor, writer->env);
 }
 
@@ -157,7 +166,9 @@ static void export_resources(struct writer *writer, const struct launch *launch)
     set(writer, "DISTSPAWN_CPUS", IDSET_TEXT(&task->cpus));
     set(writer, "DISTSPAWN_NUMA", IDSET_TEXT(&task->numa));
     set(writer, "DISTSPAWN_MEM", mem_policy_name(task->mem));
-    set_default(writer, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    FOR_EACH_VENDOR(vendor)
+        if (vendor->pci_order[0] && (vendor->runs_cuda || vendor == task->vendor))
+            set_default(writer, vendor->pci_order[0], vendor->pci_order[1]);
     /*
      * When a node has several GPU tasks, their cores are for data loaders, each of which would
      * otherwise start an OpenMP thread for every core.
@@ -184,6 +195,34 @@ static void export_for_jax(struct writer *writer, const struct launch *launch)
     }
 }
 
+static bool has_item(const char *list, const char *item)
+{
+    for (size_t length; *(list += strspn(list, ", ")); list += length)
+        if ((length = strcspn(list, ", ")) == strlen(item) && strncmp(list, item, length) == 0)
+            return true;
+    return false;
+}
+
+/*
+ * gRPC would take JAX to its coordinator through a web proxy. Only gRPC reads no_grpc_proxy, and
+ * then in place of no_proxy.
+ */
+static void bypass_proxy(struct writer *writer, const char *master)
+{
+    const char *exempt = get(writer, "no_grpc_proxy") ?: get(writer, "no_proxy") ?: "";
+    char *list;
+
+    if (!(get(writer, "grpc_proxy") || get(writer, "https_proxy") || get(writer, "http_proxy")) ||
+        has_item(exempt, master))
+        return;
+    if (asprintf(&list, "%s%s%s", exempt, *exempt ? "," : "", master) < 0) {
+        writer->rc = error_no_memory();
+        return;
+    }
+    set(writer, "no_grpc_proxy", list);
+    free(list);
+}
+
 /* What Python has buffered is lost when a rank is ended. An empty value keeps the buffer. */
 static void export_for_python(struct writer *writer, const struct launch *launch)
 {
@@ -201,8 +240,52 @@ int export_task(const struct launch *launch, const struct env *env)
     export_ras_address(&writer, launch);
     export_resources(&writer, launch);
     export_for_jax(&writer, launch);
+    bypass_proxy(&writer, launch->master);
     export_for_python(&writer, launch);
+
+    /* The copies would beat the ranks that another launcher, or a script that knows us not, sets.
+     */
+    const struct program *program = &launch->program;
+    if (writer.rc == 0 &&
+        (program->is_container || (!program->launcher && !launch->options->is_by_default)))
+        writer.rc = container_copy_variables(env, program->is_container);
     return writer.rc;
+}
+
+bool export_would_replace_master(const struct launch *launch, const struct env *env,
+                                 const char *option, char warning[ERROR_MAX])
+{
+    const char *host = env->get(env, "MASTER_ADDR") ?: "",
+               *port = env->get(env, "MASTER_PORT") ?: "";
+    const char *jax = env->get(env, "JAX_COORDINATOR_ADDRESS");
+    struct endpoint ours = {0};
+    int number = 0;
+
+    /* An enclosing launch of ours has left its own master in JAX's variable too. */
+    if (jax && env->get(env, "DISTSPAWN_LAUNCHER"))
+        endpoint_parse(&ours, jax);
+    text_to_int(port, 1, 65535, &number);
+
+    bool loses_host = *host && !*launch->options->addr && strcmp(host, ours.host) != 0 &&
+                      strcmp(host, launch->master) != 0 &&
+                      !(launch->node_count == 1 && network_is_loopback(host));
+    bool loses_port = *port && !launch->options->ports.master && (!number || number != ours.port) &&
+                      number != launch->attempt->ports[PORT_MASTER];
+    if ((!loses_host && !loses_port) || torchrun_encloses(env))
+        return false;
+
+    char names[64] = "", words[ERROR_MAX / 2] = "";
+    if (loses_host) {
+        text_append(names, sizeof names, "MASTER_ADDR");
+        text_append(words, sizeof words, "addr=%.100s", host);
+    }
+    if (loses_port) {
+        text_append(names, sizeof names, "%sMASTER_PORT", loses_host ? " and " : "");
+        text_append(words, sizeof words, "%sport=%.20s", loses_host ? "," : "", port);
+    }
+    text_format(warning, ERROR_MAX, "replacing your %s; leave that to distspawn, or give %s%s",
+                names, option, words);
+    return true;
 }
 
 void export_describe(const struct launch *launch)

@@ -6,6 +6,7 @@
 
 #include "launch/attempt.h"
 #include "launch/plan.h"
+#include "launch/program.h"
 #include "net/network.h"
 
 struct launch {
@@ -16,13 +17,22 @@ struct launch {
     const char *master;
     const char *supervisor; /* the name of its socket; NULL if there is none */
     bool has_terminal;      /* as standard output */
+    bool is_watched;        /* the launcher's standard error is a terminal */
+    struct program program;
     const struct attempt *attempt;
     const struct network *network;
     const struct placement *placement;
-    const struct visible *visible;
+    const struct visible *visible; /* NULL to leave the lists as they are */
 };
 
 int export_task(const struct launch *launch, const struct env *env);
+
+/*
+ * Call before export_task. If the user has set a MASTER_ADDR or MASTER_PORT that it will replace,
+ * this gives true and a warning. `option` is how the user would give a word.
+ */
+bool export_would_replace_master(const struct launch *launch, const struct env *env,
+                                 const char *option, char warning[ERROR_MAX]);
 
 /* Prints the line for the word `verbose` on standard error. */
 void export_describe(const struct launch *launch);

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "base/env.h"
 #include "base/text.h"
@@ -15,4 +16,23 @@ static inline bool slurm_is_task(const struct env *env)
 {
     return env->get(env, "SLURM_STEP_NUM_TASKS") && env->get(env, "SLURM_PROCID") &&
            text_to_int(env->get(env, "SLURM_STEP_ID"), 0, INT_MAX, &(int){0});
+}
+
+/* Whether a torchrun encloses us. TORCHELASTIC_RUN_ID alone may have been exported by hand. */
+static inline bool torchrun_encloses(const struct env *env)
+{
+    return env->get(env, "TORCHELASTIC_USE_AGENT_STORE") || env->get(env, "ROLE_RANK");
+}
+
+/*
+ * Whether torchrun has placed this rank, and not a launcher of ours. Those unset an enclosing
+ * torchrun's variables, and record in DISTSPAWN_RUN_ID an id that they keep.
+ */
+static inline bool torchrun_placed_rank(const struct env *env)
+{
+    const char *id = env->get(env, "TORCHELASTIC_RUN_ID");
+    const char *kept = env->get(env, "DISTSPAWN_RUN_ID");
+
+    return id && *id && env->get(env, "RANK") &&
+           (torchrun_encloses(env) || !kept || strcmp(id, kept) != 0);
 }

@@ -26,24 +26,29 @@ static int discover_from_file(struct local_plan *local, struct allocation *alloc
 static int discover_this_machine(struct local_plan *local, struct allocation *allocation,
                                  const char *path)
 {
+    struct visible *visible = &allocation->visible;
     struct gpu_list driver;
-    int rc = visible_read(&allocation->visible, &process_env);
+    int rc = bind_current_cpus(&allocation->cpus);
 
-    if (rc < 0 || (rc = bind_current_cpus(&allocation->cpus)) < 0)
+    if (rc < 0)
         return rc;
     gethostname(local->node, sizeof local->node - 1);
     driver_list_gpus(&driver);
     driver_check_access(&driver, &allocation->access);
 
     /* In a Slurm job, GPUs that are not listed belong to other jobs. */
-    bool takes_all = !allocation->visible.listed && !getenv("SLURM_JOB_ID");
+    bool in_job = getenv("SLURM_JOB_ID");
+    bool has_none = visible_read(visible, &process_env, driver.vendor) == 0 &&
+                    visible->count == 0 && (visible->listed || in_job);
     if (*path)
         rc = machine_load(&local->machine, path, &driver);
     else
-        rc = machine_discover(&local->machine,
-                              takes_all || allocation->visible.count ? &driver : NULL);
-    if (rc == 0 && takes_all)
-        visible_list_all(&allocation->visible, local->machine, &allocation->access);
+        rc = machine_discover(&local->machine, has_none ? NULL : &driver);
+    /* Without a driver, only the topology tells whose lists count. */
+    if (rc == 0 && !has_none)
+        rc = visible_read(visible, &process_env, local->machine->gpus.vendor);
+    if (rc == 0 && !visible->listed && !in_job)
+        visible_list_all(visible, local->machine, &allocation->access);
     return rc;
 }
 

@@ -20,8 +20,9 @@ struct word {
     const char *name;
     const char *value; /* its value as the help shows it; NULL for a flag */
     const char *help;
-    size_t flag;      /* offset of a flag's field */
-    bool is_inverted; /* the field is true when the flag is off */
+    size_t offset, size; /* of the fields that it sets */
+    bool is_inverted;    /* a flag's field is true when the flag is off */
+    bool is_sites;       /* only for plugstack.conf */
     /* For a word with a value: stores it, or undoes the word if it is NULL. False if invalid. */
     bool (*set)(struct options *options, const char *value);
     const char *expected; /* describes the valid values, for the error message */
@@ -93,7 +94,10 @@ static bool set_name(char *field, size_t size, const char *value, const char *pu
 
 static bool set_iface(struct options *options, const char *value)
 {
-    return set_name(options->iface, sizeof options->iface, value, "-_.:@");
+    for (const char *name = value; name; name = strchr(name, '+') ? strchr(name, '+') + 1 : NULL)
+        if (strcspn(name, "+") == 0 || strcspn(name, "+") >= IF_NAMESIZE)
+            return false;
+    return set_name(options->iface, sizeof options->iface, value, "-_.:@+");
 }
 
 static bool set_addr(struct options *options, const char *value)
@@ -228,56 +232,122 @@ static bool set_warm(struct options *options, const char *value)
 
 #define A_COUNT "a number from 0 to 10000"
 #define A_DURATION "a duration such as 90, 90s, 10m or 2h, up to 1000h"
-#define FLAG(field) .flag = offsetof(struct options, field)
+#define END_OF(field) (offsetof(struct options, field) + sizeof(((struct options *)0)->field))
+#define FIELDS(first, last)                    \
+    .offset = offsetof(struct options, first), \
+    .size = END_OF(last) - offsetof(struct options, first)
+#define FIELD(field) FIELDS(field, field)
+
+static bool set_lock(struct options *options, const char *value);
 
 static const struct word words[] = {
-    {"gpu", .help = "one rank per task; task i drives the node's GPU i (default)", FLAG(node_mode),
+    {"gpu", .help = "one rank per task; task i drives the node's GPU i (default)", FIELD(node_mode),
      .is_inverted = true},
-    {"node", .help = "one task per node drives all the node's GPUs", FLAG(node_mode)},
-    {"ddp2", .help = "the same as node", FLAG(node_mode)},
-    {"off", .help = "do nothing in this step", FLAG(off)},
+    {"node", .help = "one task per node drives all the node's GPUs", FIELD(node_mode)},
+    {"ddp2", .help = "the same as node", FIELD(node_mode)},
+    {"off", .help = "do nothing in this step", FIELD(off)},
     {"bind", "near|strict|none", "CPUs: near the GPU first (default), only near, or left alone",
-     .set = set_bind, .expected = "near, strict or none"},
+     FIELD(bind), .set = set_bind, .expected = "near, strict or none"},
     {"mem", "prefer|bind|none", "memory policy for the task's NUMA node (default: prefer)",
-     .set = set_mem, .expected = "prefer, bind or none"},
-    {"share", .help = "allow more tasks than GPUs", FLAG(share)},
-    {"isolate", .help = "each task sees only its own GPUs", FLAG(isolate)},
-    {"need-gpu", .help = "refuse a node with no GPU", FLAG(need_gpu)},
-    {"keep-going", .help = "do not end the step when a rank fails", FLAG(keep_going)},
-    {"logs", "DIR", "also write each rank's output, and a report, in DIR/JOB.STEP", .set = set_logs,
-     .expected = "the path of a folder"},
-    {"show", "RANKS", "only these ranks print to the console, such as 0 or 0+8-15", .set = set_show,
-     .expected = "ranks and rising ranges joined by +, such as 0 or 0+8-15"},
+     FIELD(mem), .set = set_mem, .expected = "prefer, bind or none"},
+    {"share", .help = "allow more tasks than GPUs", FIELD(share)},
+    {"isolate", .help = "each task sees only its own GPUs", FIELD(isolate)},
+    {"need-gpu", .help = "refuse a node with no GPU", FIELD(need_gpu)},
+    {"keep-going", .help = "do not end the step when a rank fails", FIELD(keep_going)},
+    {"logs", "DIR", "also write each rank's output, and a report, in DIR/JOB.STEP", FIELD(logs),
+     .set = set_logs, .expected = "the path of a folder"},
+    {"show", "RANKS", "only these ranks print to the console, such as 0 or 0+8-15", FIELD(show),
+     .set = set_show, .expected = "ranks and rising ranges joined by +, such as 0 or 0+8-15"},
     {"kill-after", "DURATION", "from TERM to KILL when ranks are ended, such as 90s or 10m",
-     .set = set_kill_after, .expected = A_DURATION},
+     FIELDS(kill_after, kill_after_chosen), .set = set_kill_after, .expected = A_DURATION},
     {"hang-timeout", "DURATION",
-     "fail a job that makes no progress for so long, and show its stacks", .set = set_hang_timeout,
-     .expected = A_DURATION},
-    {"hang-warn", "DURATION", "the same, but only show the stacks", .set = set_hang_warn,
-     .expected = A_DURATION},
-    {"restarts", "N", "after a failure, start all ranks again, up to N times", .set = set_restarts,
-     .expected = A_COUNT},
+     "fail a job that makes no progress for so long, and show its stacks", FIELD(hang_timeout),
+     .set = set_hang_timeout, .expected = A_DURATION},
+    {"hang-warn", "DURATION", "the same, but only show the stacks", FIELD(hang_warn),
+     .set = set_hang_warn, .expected = A_DURATION},
+    {"restarts", "N", "after a failure, start all ranks again, up to N times", FIELD(restarts),
+     .set = set_restarts, .expected = A_COUNT},
     {"warm", "MODULES",
      "keep the next attempt's Python started, with these imported; warm alone is torch",
-     .set = set_warm, .expected = "Python modules joined by +, such as torch+torch._dynamo",
-     .implied = "torch"},
+     FIELD(warm), .set = set_warm,
+     .expected = "Python modules joined by +, such as torch+torch._dynamo", .implied = "torch"},
     {"requeue", "N", "requeue the job, up to N times, after the warning of its time limit",
-     .set = set_requeue, .expected = A_COUNT},
+     FIELD(requeue), .set = set_requeue, .expected = A_COUNT},
     {"supervise", .help = "the default; no-supervise runs the program as Slurm's own child",
-     FLAG(no_supervise), .is_inverted = true},
-    {"deterministic", .help = "make cuBLAS and NCCL repeatable", FLAG(deterministic)},
-    {"port", "N", "use this MASTER_PORT", .set = set_port, .expected = "a port from 1024 to 65535"},
-    {"ports", "LO-HI", "take the step's two ports from this range", .set = set_ports,
+     FIELD(no_supervise), .is_inverted = true},
+    {"deterministic", .help = "make cuBLAS and NCCL repeatable", FIELD(deterministic)},
+    {"port", "N", "use this MASTER_PORT", FIELD(ports.master), .set = set_port,
+     .expected = "a port from 1024 to 65535"},
+    {"ports", "LO-HI", "take the step's two ports from this range", FIELD(ports), .set = set_ports,
      .expected = "a rising range of ports within 1024-65535"},
-    {"iface", "NAME", "send the job's traffic over this network interface", .set = set_iface,
-     .expected = "the name of a network interface"},
-    {"addr", "HOST", "use this MASTER_ADDR", .set = set_addr,
+    {"iface", "NAME", "send the job's traffic over this interface, or the first of ib+eth0",
+     FIELD(iface), .set = set_iface,
+     .expected = "names or prefixes of network interfaces, joined by +, such as ib+eth0"},
+    {"addr", "HOST", "use this MASTER_ADDR", FIELD(addr), .set = set_addr,
      .expected = "a host name or a bare address, without a port"},
-    {"topology", "FILE", "read the machine from this hwloc XML", .set = set_topology,
-     .expected = "the path of an hwloc XML file"},
-    {"verbose", .help = "print each rank's placement", FLAG(verbose)},
-    {"help", .help = "list these words", FLAG(help)},
+    {"topology", "FILE", "read the machine from this hwloc XML", FIELD(topology),
+     .set = set_topology, .expected = "the path of an hwloc XML file"},
+    {"verbose", .help = "print each rank's placement", FIELD(verbose)},
+    {"help", .help = "list these words", FIELD(help)},
+    {"default", FIELD(is_default), .is_sites = true},
+    {"lock", "WORDS", FIELD(locked), .set = set_lock, .is_sites = true,
+     .expected = "the names of words, joined by +, such as ports+iface"},
 };
+_Static_assert(LENGTH(words) <= 64, "options.locked has a bit for each");
+
+static const struct word *find_word(const char *name)
+{
+    for (int i = 0; i < LENGTH(words); i++)
+        if (strcasecmp(name, words[i].name) == 0)
+            return &words[i];
+    return NULL;
+}
+
+static const char *without_no(const char *typed)
+{
+    return strncasecmp(typed, "no-", 3) == 0 ? typed + 3 : typed;
+}
+
+static bool set_lock(struct options *options, const char *value)
+{
+    char copy[WORDS_MAX], *rest = copy;
+
+    if (!value) {
+        options->locked = 0;
+        return true;
+    }
+    text_copy(copy, sizeof copy, value);
+    for (char *item; (item = strsep(&rest, "+"));) {
+        const struct word *word = find_word(without_no(item));
+
+        if (!word)
+            return false;
+        options->locked |= UINT64_C(1) << (word - words);
+        options->mem_chosen |= word->set == set_mem; /* or bind=none would undo it */
+    }
+    return true;
+}
+
+/* It goes by the fields, so a lock holds against every word that would change them. */
+static bool breaks_lock(const struct options *before, const struct options *after)
+{
+    for (int i = 0; i < LENGTH(words); i++)
+        if (((before->locked >> i) & 1) &&
+            memcmp((const char *)before + words[i].offset, (const char *)after + words[i].offset,
+                   words[i].size) != 0)
+            return true;
+    return false;
+}
+
+bool options_explain_lock(const struct options *options, char warning[ERROR_MAX])
+{
+    const struct word *word = options->overridden ? find_word(options->overridden) : NULL;
+
+    return word && text_format(warning, ERROR_MAX,
+                               "%s%s has no effect, as the site has locked that setting in "
+                               "plugstack.conf",
+                               word->name, word->value ? "=" : "");
+}
 
 /* Levenshtein's distance, ignoring case. */
 static int edit_distance(const char *typed, const char *name)
@@ -310,7 +380,8 @@ static int refuse_unknown(const char *typed, const char *name)
                          "show=0+8-15",
                          typed);
     for (int i = 1; i < LENGTH(words); i++)
-        if (edit_distance(name, words[i].name) < edit_distance(name, nearest->name))
+        if (!words[i].is_sites &&
+            edit_distance(name, words[i].name) < edit_distance(name, nearest->name))
             nearest = &words[i];
     text_format(hint, sizeof hint, "%s%s%s", name == typed ? "" : "no-", nearest->name,
                 nearest->value && !nearest->implied && name == typed ? "=" : "");
@@ -323,44 +394,49 @@ static int refuse_unknown(const char *typed, const char *name)
 /* Choosing a mode cancels "off". */
 static void set_flag(struct options *options, const struct word *word, bool on)
 {
-    *(bool *)((char *)options + word->flag) = on != word->is_inverted;
-    if (word->flag == offsetof(struct options, node_mode))
+    *(bool *)((char *)options + word->offset) = on != word->is_inverted;
+    if (word->offset == offsetof(struct options, node_mode))
         options->off = false;
 }
 
-static int apply(struct options *options, const char *typed, const char *value)
+static int apply(struct options *options, const char *typed, const char *value, bool is_site)
 {
-    bool undo = strncasecmp(typed, "no-", 3) == 0;
-    const char *name = undo ? typed + 3 : typed;
-    const struct word *word = NULL;
+    const char *name = without_no(typed);
+    const struct word *word = find_word(name);
+    struct options changed = *options;
+    bool undo = name != typed;
 
-    for (int i = 0; i < LENGTH(words); i++)
-        if (strcasecmp(name, words[i].name) == 0)
-            word = &words[i];
     if (!word)
         return refuse_unknown(typed, name);
+    if (word->is_sites && !is_site)
+        return error_set(EINVAL, "'%s' is a word for the site's plugstack.conf only", typed);
     if (value && (undo || !word->set))
         return error_set(EINVAL, "'%s' takes no value, but was given '%s'", typed, value);
     if (!value && !undo)
         value = word->implied;
     if (!word->set)
-        set_flag(options, word, !undo);
+        set_flag(&changed, word, !undo);
     else if (!undo && (!value || !*value))
         return error_set(EINVAL, "'%s' needs a value, as in %s=%s", typed, word->name, word->value);
-    else if (!word->set(options, value))
+    else if (!word->set(&changed, value))
         return error_set(EINVAL, "bad value in '%s=%.200s': it takes %s", typed, value,
                          word->expected);
+    if (!is_site && breaks_lock(options, &changed))
+        options->overridden = word->name;
+    else
+        *options = changed;
     return 0;
 }
 
-static int parse(struct options *options, const char *text, const char *path_ends)
+static int parse(struct options *options, const char *text, bool is_site)
 {
+    const char *path_ends = is_site ? "," SPACES : ",";
     char name[NAME_MAX_LENGTH], value[WORDS_MAX];
     int rc = 0;
 
     if (strnlen(text, WORDS_MAX) == WORDS_MAX)
         return error_set(E2BIG, "the words are longer than %d bytes", WORDS_MAX - 1);
-    while (rc == 0 && *(text += strspn(text, "," SPACES))) {
+    while ((rc == 0 || is_site) && *(text += strspn(text, "," SPACES))) {
         text += copy_token(name, sizeof name, text, "=," SPACES);
         text += strspn(text, SPACES);
         bool has_value = *text == '=';
@@ -370,14 +446,14 @@ static int parse(struct options *options, const char *text, const char *path_end
             text += 1 + strspn(text + 1, SPACES);
             text += copy_token(value, sizeof value, text, is_path ? path_ends : "," SPACES);
         }
-        rc = apply(options, name, has_value ? text_trim(value) : NULL);
+        rc = apply(options, name, has_value ? text_trim(value) : NULL, is_site) ?: rc;
     }
     return rc;
 }
 
 int options_add(struct options *options, const char *text)
 {
-    return parse(options, text, ",");
+    return parse(options, text, false);
 }
 
 int options_add_site(struct options *options, int count, char *const site_words[])
@@ -386,7 +462,7 @@ int options_add_site(struct options *options, int count, char *const site_words[
 
     for (int i = 0; i < count; i++)
         text_append(line, sizeof line, "%s ", site_words[i]);
-    if (parse(options, line, "," SPACES) < 0)
+    if (parse(options, line, true) < 0)
         return error_set(EINVAL, "the site's plugstack.conf needs correcting: %s", error_text());
     return 0;
 }
@@ -394,7 +470,7 @@ int options_add_site(struct options *options, int count, char *const site_words[
 void options_print_help(FILE *out)
 {
     fputs("Words, separated by commas. The later wins, and no-WORD undoes one.\n", out);
-    for (int i = 0; i < LENGTH(words); i++) {
+    for (int i = 0; i < LENGTH(words) && !words[i].is_sites; i++) {
         const struct word *word = &words[i];
         char usage[NAME_MAX_LENGTH];
 

@@ -6,10 +6,12 @@
 #pragma once
 
 #include <limits.h>
-#include <net/if.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 
+#include "base/error.h"
+#include "net/network.h"
 #include "net/port.h"
 #include "net/socket.h"
 
@@ -28,7 +30,7 @@ struct options {
     enum mem_policy mem;
     bool mem_chosen; /* mem= was given, so it applies even with bind=none */
     struct port_request ports;
-    char iface[IF_NAMESIZE];
+    char iface[IFACE_LIST_MAX]; /* names and prefixes, joined by + */
     char addr[HOST_MAX];
     char topology[PATH_MAX];
     char logs[PATH_MAX];
@@ -38,12 +40,18 @@ struct options {
     int hang_timeout, hang_warn; /* seconds; 0 for never */
     int restarts, requeue;
     char warm[MODULE_LIST_MAX]; /* Python's modules, joined by +; empty without the word */
+
+    /* From the site. */
+    bool is_default;        /* the word `default` */
+    bool is_by_default;     /* and the step has distspawn by that alone; the plugin sets this */
+    uint64_t locked;        /* a bit for each word of the table */
+    const char *overridden; /* a word of the user's that a lock has kept from taking effect */
 };
 
 /* Applies the words on top of what options already holds. A path runs to the next comma. */
 int options_add(struct options *options, const char *words);
 
-/* The same for a plugstack.conf line, where a space ends a path too. */
+/* The same for a plugstack.conf line, where a space ends a path too. It reads past a bad word. */
 int options_add_site(struct options *options, int count, char *const words[]);
 
 /* Whether show= lets this rank print to the console. */
@@ -58,6 +66,9 @@ bool options_is_warm(const struct options *options);
 
 /* A warning about words that defeat each other, or "". */
 const char *options_conflict(const struct options *options);
+
+/* The warning for a user who has tried to override a locked word. False if there is none. */
+bool options_explain_lock(const struct options *options, char warning[ERROR_MAX]);
 
 const char *mem_policy_name(enum mem_policy policy);
 

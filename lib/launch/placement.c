@@ -16,5 +16,5 @@ int placement_distance(const struct placement *task, const struct cpu *cpu)
 
 int placement_ordinal(const struct placement *task, const struct options *options, int index)
 {
-    return options->isolate ? index : task->first_gpu + index;
+    return options->isolate ? index : task->entries[index];
 }

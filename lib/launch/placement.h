@@ -14,6 +14,7 @@ struct allocation {
     struct idset cpus;
     struct visible visible;
     struct gpu_access access;
+    uint64_t bound_gpus; /* a bit for each entry that --gpu-bind gives it; else 0 */
 };
 
 struct request {
@@ -24,16 +25,18 @@ struct request {
     const struct allocation *allocations; /* one for each task */
     int gpus_per_task;                    /* 0 means 1 */
     bool from_slurm;
-    bool cpus_chosen; /* by the user, with --cpu-bind */
-    bool mem_bound;   /* by the user, with --mem-bind */
-    bool confined;    /* device cgroups give each task GPUs of its own, numbered from 0 */
+    bool gpus_per_job; /* asked for with --gpus, which Slurm may spread unevenly */
+    bool cpus_chosen;  /* by the user, with --cpu-bind */
+    bool mem_bound;    /* by the user, with --mem-bind */
+    bool confined;     /* device cgroups give each task GPUs of its own, numbered from 0 */
 };
 
 struct placement {
-    int first_gpu, gpu_count; /* a range of the entries in the task's visible list */
-    int gpus[GPUS_MAX];       /* each one's index in machine->gpus, or GPU_UNKNOWN */
-    enum gpu_vendor vendor;
-    bool are_gpus_shared; /* some tasks of this node share a GPU, not necessarily this one */
+    int gpu_count;
+    int entries[GPUS_MAX];       /* each one's position in the task's visible list */
+    int gpus[GPUS_MAX];          /* each one's index in machine->gpus, or GPU_UNKNOWN */
+    const struct vendor *vendor; /* NULL if it is not known */
+    bool are_gpus_shared;        /* some tasks of this node share a GPU, not necessarily this one */
     struct idset cpus, numa;
     int core_count;
     enum mem_policy mem;

@@ -17,23 +17,41 @@ static bool see_same_gpus(const struct request *request, int a, int b)
            visible_equal(&left->visible, &right->visible);
 }
 
-static int refuse_too_many_tasks(const struct request *request, int tasks, int gpus)
+static int refuse_too_many_tasks(const struct request *request, int tasks,
+                                 const struct visible *visible)
 {
-    const char *plural = gpus == 1 ? "" : "s";
+    const char *share = request->from_slurm ? "--distspawn=share" : "-o share";
+    bool is_inner = visible->variable && vendor_nests(&vendors[VENDOR_AMD], visible->variable) &&
+                    strcmp(visible->variable, CUDA_LIST) != 0;
+    char advice[128];
 
-    if (request->from_slurm)
-        return error_set(EINVAL,
-                         "%s has %d tasks but %d GPU%s; use --ntasks-per-node=%d, or "
-                         "--distspawn=share",
-                         request->node, tasks, gpus, plural, gpus);
-    return error_set(EINVAL, "%s has %d tasks but %d GPU%s; use -n %d, or -o share", request->node,
-                     tasks, gpus, plural, gpus);
+    if (is_inner)
+        text_format(advice, sizeof advice, "unset %s, or use", visible->variable);
+    else if (request->gpus_per_job)
+        text_copy(advice, sizeof advice,
+                  "--gpus need not give each node the same, so use --gpus-per-node or "
+                  "--gpus-per-task, or");
+    else
+        text_format(advice, sizeof advice, "use %s%d, or",
+                    request->from_slurm ? "--ntasks-per-node=" : "-n ", visible->count);
+    return error_set(EINVAL, "%s has %d tasks but %d GPU%s; %s %s", request->node, tasks,
+                     visible->count, visible->count == 1 ? "" : "s", advice, share);
+}
+
+static void take_bound_gpus(struct placement *task, const struct request *request, int id)
+{
+    uint64_t own = request->allocations[id].bound_gpus;
+
+    for (int entry = 0; entry < GPUS_MAX; entry++)
+        if ((own >> entry) & 1)
+            task->entries[task->gpu_count++] = entry;
+    for (int other = 0; other < id; other++)
+        task->are_gpus_shared |= (request->allocations[other].bound_gpus & own) != 0;
 }
 
 static int choose_gpus(struct placement *task, const struct request *request, int id)
 {
     const struct allocation *allocation = &request->allocations[id];
-    const struct machine *machine = request->machine;
     int visible = allocation->visible.count, sharers = 0, position = 0;
 
     if (visible == 0 && request->options->need_gpu)
@@ -48,24 +66,28 @@ static int choose_gpus(struct placement *task, const struct request *request, in
         position += sees_same && other < id;
     }
     if (sharers > visible && !request->options->share)
-        return refuse_too_many_tasks(request, sharers, visible);
+        return refuse_too_many_tasks(request, sharers, &allocation->visible);
 
-    task->gpu_count = MAX(1, MIN(request->gpus_per_task, visible / sharers));
-    if (request->options->node_mode)
-        task->gpu_count = visible;
     task->are_gpus_shared = sharers > visible;
-    task->first_gpu = position * task->gpu_count % visible;
+    if (allocation->bound_gpus) {
+        take_bound_gpus(task, request, id);
+    } else {
+        task->gpu_count = MAX(1, MIN(request->gpus_per_task, visible / sharers));
+        if (request->options->node_mode)
+            task->gpu_count = visible;
+        for (int i = 0; i < task->gpu_count; i++)
+            task->entries[i] = position * task->gpu_count % visible + i;
+    }
     for (int i = 0; i < task->gpu_count; i++)
-        task->gpus[i] = visible_resolve(&allocation->visible, task->first_gpu + i, machine,
+        task->gpus[i] = visible_resolve(&allocation->visible, task->entries[i], request->machine,
                                         &allocation->access);
-    if (machine->gpus.count > 0)
-        task->vendor = machine->gpus.gpus[0].vendor;
+    task->vendor = request->machine->gpus.vendor;
     return 0;
 }
 
 static const char *gpu_entry(const struct plan *plan, const struct request *request, int id, int i)
 {
-    return request->allocations[id].visible.entries[plan->tasks[id].first_gpu + i];
+    return request->allocations[id].visible.entries[plan->tasks[id].entries[i]];
 }
 
 /* The visible entry of an assigned GPU that could not be found in the topology, or NULL. */
@@ -157,42 +179,58 @@ static void place_memory(struct placement *task, const struct request *request)
     task->mem = choose_mem_policy(request);
 }
 
-static void explain_far_task(struct plan *plan, const struct request *request, int id)
+static void explain_far_task(struct plan *plan, const struct request *request, int id,
+                             const struct idset *allowed)
 {
     const struct machine *machine = request->machine;
+    const char *advice = request->from_slurm ? NEAR_CORES_ADVICE : "allow more CPUs";
     struct idset near = {0};
 
     for (int i = 0; i < machine->cpu_count; i++)
         if (placement_distance(&plan->tasks[id], &machine->cpus[i]) == 0)
             idset_add(&near, machine->cpus[i].id);
+    if (request->cpus_chosen)
+        advice = distances_to(machine, &plan->tasks[id], allowed).nearest == 0
+                     ? "change or drop --cpu-bind"
+                     : "change or drop --cpu-bind, and if the job lacks those, " NEAR_CORES_ADVICE;
     text_format(plan->warning, sizeof plan->warning,
                 "task %d on %s cannot have cores near GPU %s, which are CPUs %.100s; %s", id,
-                request->node, gpu_entry(plan, request, id, 0), IDSET_TEXT(&near),
-                request->cpus_chosen  ? "change or drop --cpu-bind"
-                : request->from_slurm ? "ask for them with --gres-flags=enforce-binding or "
-                                        "--exclusive"
-                                      : "allow more CPUs");
+                request->node, gpu_entry(plan, request, id, 0), IDSET_TEXT(&near), advice);
+}
+
+static void explain_unknown_gpu(struct plan *plan, const struct request *request, const char *gpu)
+{
+    const char *topology = request->options->topology;
+
+    if (*topology)
+        text_format(plan->warning, sizeof plan->warning,
+                    "cannot find GPU %s of %s in %.200s, so tasks are not moved near their GPUs; "
+                    "write that file on this node with lstopo --whole-io, or give bind=none",
+                    gpu, request->node, topology);
+    else
+        text_format(plan->warning, sizeof plan->warning,
+                    "cannot find GPU %s of %s on the PCI bus, so tasks are not moved near their "
+                    "GPUs; give topology=FILE, or bind=none",
+                    gpu, request->node);
 }
 
 /* Sets the warning if a GPU is unknown or a task is far from its GPUs. Under bind=strict, fails. */
-static int check_locality(struct plan *plan, const struct request *request)
+static int check_locality(struct plan *plan, const struct request *request,
+                          const struct idset *allowed)
 {
     bool strict = request->options->bind == BIND_STRICT;
     const char *unknown = find_unknown_gpu(plan, request);
 
-    if (request->options->bind == BIND_NONE || (request->cpus_chosen && !strict))
+    if (request->options->bind == BIND_NONE || (unknown && request->cpus_chosen && !strict))
         return 0;
     if (unknown)
-        text_format(plan->warning, sizeof plan->warning,
-                    "cannot find GPU %s of %s on the PCI bus, so tasks are not moved near their "
-                    "GPUs; give topology=FILE, or bind=none",
-                    unknown, request->node);
+        explain_unknown_gpu(plan, request, unknown);
     for (int id = 0; id < request->task_count && !*plan->warning; id++) {
         struct distance_range range =
             distances_to(request->machine, &plan->tasks[id], &plan->tasks[id].cpus);
 
         if ((strict ? range.farthest : range.nearest) > 0)
-            explain_far_task(plan, request, id);
+            explain_far_task(plan, request, id, allowed);
     }
     return strict && *plan->warning ? error_set(EINVAL, "bind=strict: %s", plan->warning) : 0;
 }
@@ -228,5 +266,5 @@ int plan_make(struct plan *plan, const struct request *request)
         task->are_gpus_shared = are_gpus_shared;
         place_memory(task, request);
     }
-    return check_locality(plan, request);
+    return check_locality(plan, request, &allowed);
 }

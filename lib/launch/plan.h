@@ -10,6 +10,10 @@
 #include "base/error.h"
 #include "launch/placement.h"
 
+/* It ends a warning or refusal. srun, which can ask what the job has, may put better in its place.
+ */
+#define NEAR_CORES_ADVICE "ask for them with --gres-flags=enforce-binding or --exclusive"
+
 struct plan {
     struct placement *tasks; /* the caller's array, one for each task */
     char warning[ERROR_MAX]; /* why some task is not near its GPU; else empty */

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-#define RECORD_MAX 512 /* of "NAME=value;" entries */
+#define RECORD_MAX 2048 /* of "NAME=value;" entries */
 
 int supplied_set(const struct env *env, const char *name, const char *value)
 {

@@ -1,9 +1,7 @@
 #include "net/network.h"
 
 #include <errno.h>
-#include <glob.h>
 #include <ifaddrs.h>
-#include <limits.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <stdlib.h>
@@ -13,6 +11,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "net/rdma.h"
 
 static bool format_address(char text[HOST_MAX], const struct sockaddr *address)
 {
@@ -20,9 +19,10 @@ static bool format_address(char text[HOST_MAX], const struct sockaddr *address)
                        NI_NUMERICHOST) == 0;
 }
 
-static bool is_loopback(const char *address)
+bool network_is_loopback(const char *host)
 {
-    return text_starts_with(address, "127.") || strcmp(address, "::1") == 0;
+    return text_starts_with(host, "127.") || strcmp(host, "::1") == 0 ||
+           strcmp(host, "localhost") == 0;
 }
 
 /* True if the interface is up and this is an IP address, other than a link-local IPv6 one. */
@@ -37,56 +37,105 @@ static bool is_usable(const struct ifaddrs *entry)
             !IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr));
 }
 
-/* Appends "mlx5_0:1," for each port that matches a pattern ending in DEVICE/ports/N. */
-static void list_rdma_ports(char list[UCX_DEVICES_MAX], const char *pattern)
+struct match {
+    const struct ifaddrs *entries;
+    bool spans_nodes;
+    unsigned flags; /* that the interface must have */
+};
+
+static bool has_name(const struct ifaddrs *entries, const char *name)
 {
-    glob_t found;
-
-    if (glob(pattern, 0, NULL, &found) != 0)
-        return;
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        char *path = found.gl_pathv[i], *port = strrchr(path, '/') + 1;
-
-        *(port - strlen("/ports/")) = '\0';
-        text_append(list, UCX_DEVICES_MAX, "%s:%s,", strrchr(path, '/') + 1, port);
-    }
-    globfree(&found);
+    for (; entries; entries = entries->ifa_next)
+        if (strcmp(entries->ifa_name, name) == 0)
+            return true;
+    return false;
 }
 
-int network_select(struct network *network, const char *iface)
+/* An IPv4 address comes first. One with a label, such as lo:1, is listed under that. */
+static const struct ifaddrs *find_match(const struct match *match, const char *name)
+{
+    bool is_exact = has_name(match->entries, name);
+    char address[HOST_MAX];
+
+    for (const struct ifaddrs *entry = match->entries; entry; entry = entry->ifa_next) {
+        if (!is_usable(entry) || (entry->ifa_flags & match->flags) != match->flags ||
+            !text_starts_with(entry->ifa_name, name) ||
+            (is_exact && !strchr(":", entry->ifa_name[strlen(name)])))
+            continue;
+        if (format_address(address, entry->ifa_addr) &&
+            !(match->spans_nodes && network_is_loopback(address)))
+            return entry;
+    }
+    return NULL;
+}
+
+static const struct ifaddrs *find_first_match(const struct match *match, const char *ifaces)
+{
+    char copy[IFACE_LIST_MAX], *rest = copy;
+    const struct ifaddrs *found = NULL;
+
+    text_copy(copy, sizeof copy, ifaces);
+    for (const char *name; !found && (name = strsep(&rest, "+"));)
+        found = find_match(match, name);
+    return found;
+}
+
+static int refuse_ifaces(const struct ifaddrs *entries, const char *ifaces)
+{
+    char others[200] = "", item[IF_NAMESIZE + 2];
+
+    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+        text_format(item, sizeof item, " %s", entry->ifa_name);
+        if (is_usable(entry) && !strstr(others, item))
+            text_append(others, sizeof others, "%s", item);
+    }
+    if (find_first_match(&(struct match){.entries = entries}, ifaces))
+        return error_set(ENODEV,
+                         "iface=%s has only loopback addresses, which other nodes cannot reach; "
+                         "choose another of:%s",
+                         ifaces, others);
+    return error_set(ENODEV, "iface=%s names no interface that is up with an address; it has:%s",
+                     ifaces, others);
+}
+
+static void use_interface(struct network *network, const struct ifaddrs *entries, const char *name)
+{
+    bool is_prefix = false;
+
+    for (; entries; entries = entries->ifa_next)
+        is_prefix |= is_usable(entries) && text_starts_with(entries->ifa_name, name) &&
+                     strcmp(entries->ifa_name, name) != 0;
+    text_copy(network->gloo, sizeof network->gloo, name);
+    /* NCCL matches a prefix, unless the name follows an equals sign. */
+    text_format(network->nccl, sizeof network->nccl, "%s%s", is_prefix ? "=" : "", name);
+    /* Given only the interface's name, UCX would use TCP. If it has no RDMA port, any will do. */
+    rdma_list_ports(network->ucx, sizeof network->ucx, name);
+    if (!*network->ucx)
+        rdma_list_ports(network->ucx, sizeof network->ucx, NULL);
+    text_append(network->ucx, sizeof network->ucx, "%s", name);
+}
+
+int network_select(struct network *network, const char *ifaces, bool spans_nodes)
 {
     struct ifaddrs *entries;
-    char others[200] = "", pattern[PATH_MAX];
-    bool is_prefix = false;
 
     *network = (struct network){0};
     if (getifaddrs(&entries) < 0)
         return error_errno("cannot list the network interfaces");
-    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-        if (!is_usable(entry))
-            continue;
-        if (strcmp(entry->ifa_name, iface) != 0) {
-            is_prefix |= text_starts_with(entry->ifa_name, iface);
-            if (!strstr(others, entry->ifa_name))
-                text_append(others, sizeof others, " %s", entry->ifa_name);
-        } else if (!*network->address) { /* IPv4 comes first */
-            format_address(network->address, entry->ifa_addr);
-        }
+
+    /* One without a carrier is better than none. */
+    const struct ifaddrs *found =
+        find_first_match(&(struct match){entries, spans_nodes, IFF_RUNNING}, ifaces)
+            ?: find_first_match(&(struct match){entries, spans_nodes, 0}, ifaces);
+    int rc = found ? 0 : refuse_ifaces(entries, ifaces);
+    if (found) {
+        format_address(network->address, found->ifa_addr);
+        /* The libraries would take loopback's first address, which is 127.0.0.1. */
+        if (!(spans_nodes && (found->ifa_flags & IFF_LOOPBACK)))
+            use_interface(network, entries, found->ifa_name);
     }
     freeifaddrs(entries);
-    if (!*network->address)
-        return error_set(ENODEV,
-                         "iface=%s names no interface that is up with an address; it has:%s", iface,
-                         others);
-
-    text_copy(network->gloo, sizeof network->gloo, iface);
-    /* NCCL matches a prefix, unless the name follows an equals sign. */
-    text_format(network->nccl, sizeof network->nccl, "%s%s", is_prefix ? "=" : "", iface);
-    /* Given only the interface's name, UCX would use TCP even on an InfiniBand adapter. */
-    text_format(pattern, sizeof pattern, "/sys/class/net/%s/device/infiniband/*/ports/*", iface);
-    list_rdma_ports(network->ucx, pattern);
-    text_append(network->ucx, sizeof network->ucx, "%s", iface);
-    return 0;
+    return rc;
 }
 
 static void find_interface(char name[IF_NAMESIZE], const char *address)
@@ -130,7 +179,7 @@ static bool route_find(struct route *route, const char *host)
 
 static bool route_is_local(const struct route *route)
 {
-    return is_loopback(route->target) || strcmp(route->source, route->target) == 0;
+    return network_is_loopback(route->target) || strcmp(route->source, route->target) == 0;
 }
 
 bool network_is_this_host(const char *host)
@@ -164,7 +213,7 @@ static bool is_container_bridge(const char *name)
 static bool route_is_reachable(const struct route *route, char interface[IF_NAMESIZE])
 {
     interface[0] = '\0';
-    if (!is_loopback(route->source))
+    if (!network_is_loopback(route->source))
         find_interface(interface, route->source);
     return *interface && !(route_is_local(route) && is_container_bridge(interface));
 }
@@ -193,7 +242,7 @@ void network_list_ucx_devices(char list[UCX_DEVICES_MAX])
     char item[IF_NAMESIZE + 2];
 
     list[0] = '\0';
-    list_rdma_ports(list, "/sys/class/infiniband/*/ports/*");
+    rdma_list_ports(list, UCX_DEVICES_MAX, NULL);
     getifaddrs(&entries);
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
         text_format(item, sizeof item, "%s,", entry->ifa_name);

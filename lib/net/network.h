@@ -1,6 +1,6 @@
 /*
  * Chooses the network interfaces that Gloo, NCCL and UCX should use, and lists this host's
- * addresses. It looks at the interfaces, the routes and the RDMA devices in /sys.
+ * addresses. It looks at the interfaces and the routes.
  */
 #pragma once
 
@@ -9,6 +9,7 @@
 
 #include "net/socket.h"
 
+#define IFACE_LIST_MAX 256
 #define UCX_DEVICES_MAX 1024
 #define ADDRESSES_MAX 8
 
@@ -23,8 +24,11 @@ struct network {
     char address[HOST_MAX]; /* this host's address on the interface that iface= named */
 };
 
-/* Fills in every field for the interface that the user named with iface=. */
-int network_select(struct network *network, const char *iface);
+/*
+ * Fills in the fields for the first match that is up, among the names and prefixes of iface=. If
+ * the job spans nodes, loopback serves only with a routed address, and gives only that field.
+ */
+int network_select(struct network *network, const char *ifaces, bool spans_nodes);
 
 /*
  * Gloo advertises the address that this host's name resolves to. If other hosts cannot reach that
@@ -41,6 +45,9 @@ void network_list_ucx_devices(char list[UCX_DEVICES_MAX]);
 
 /* The addresses at which other hosts may reach this one, and then loopback. Returns how many. */
 int network_list_addresses(char addresses[ADDRESSES_MAX][HOST_MAX]);
+
+/* By its spelling alone. */
+bool network_is_loopback(const char *host);
 
 bool network_is_this_host(const char *host);
 

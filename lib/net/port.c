@@ -18,7 +18,17 @@
 
 struct range {
     int first, last;
+    bool is_default; /* so it leaves out the well-known ports */
 };
+
+/*
+ * Sites and firewalls give these to PostgreSQL, DCGM, X11, Redis, IRC and Slurm, whether or not one
+ * is listening now. They are in rising order.
+ */
+static const struct {
+    int first, last;
+} well_known[] = {{5432, 5432}, {5555, 5555}, {6000, 6099},
+                  {6379, 6379}, {6666, 6666}, {6817, 6820}};
 
 int port_locks_open(struct port_locks *locks)
 {
@@ -62,14 +72,15 @@ static struct range ephemeral_range(void)
 
     text_read_file(text, sizeof text, "/proc/sys/net/ipv4/ip_local_port_range");
     int first = (int)strtol(text, &rest, 10);
-    return (struct range){first, (int)strtol(rest, NULL, 10)};
+    return (struct range){first, (int)strtol(rest, NULL, 10), false};
 }
 
 /* If the usual range overlaps this host's ephemeral ports, prefers the larger gap beside them. */
 static struct range default_range(void)
 {
-    const struct range usual = {DEFAULT_FIRST, DEFAULT_LAST}, ephemeral = ephemeral_range();
-    const struct range below = {1024, ephemeral.first - 1}, above = {ephemeral.last + 1, 65535};
+    const struct range usual = {DEFAULT_FIRST, DEFAULT_LAST, true}, ephemeral = ephemeral_range();
+    const struct range below = {1024, ephemeral.first - 1, true};
+    const struct range above = {ephemeral.last + 1, 65535, true};
 
     if (ephemeral.first > usual.last || ephemeral.last < usual.first)
         return usual;
@@ -111,10 +122,31 @@ static bool try_port(struct search *search, int which, int port)
     return fd < 0;
 }
 
+/* How many ports of the i-th well-known run the range leaves out. */
+static int left_out(struct range range, int i)
+{
+    int count = MIN(range.last, well_known[i].last) - MAX(range.first, well_known[i].first) + 1;
+
+    return range.is_default ? MAX(count, 0) : 0;
+}
+
+static int size_of(struct range range)
+{
+    int size = range.last - range.first + 1;
+
+    for (int i = 0; i < LENGTH(well_known); i++)
+        size -= left_out(range, i);
+    return size;
+}
+
 static int port_at(struct range range, unsigned seed, int index)
 {
-    return range.first +
-           (int)(((uint64_t)seed * PORT_COUNT + index) % (range.last - range.first + 1));
+    int port = range.first + (int)(((uint64_t)seed * PORT_COUNT + index) % size_of(range));
+
+    for (int i = 0; i < LENGTH(well_known); i++)
+        if (port >= well_known[i].first)
+            port += left_out(range, i);
+    return port;
 }
 
 /*
@@ -124,7 +156,7 @@ static int port_at(struct range range, unsigned seed, int index)
  */
 static bool find_port(struct search *search, int ports[PORT_COUNT], int which, struct range range)
 {
-    int size = range.last - range.first + 1, evens = howmany(size, 2);
+    int size = size_of(range), evens = howmany(size, 2);
 
     for (int i = 0; i < size; i++) {
         int paired = i < evens ? 2 * i : 2 * (i - evens) + 1;
@@ -153,7 +185,7 @@ static int choose(int ports[PORT_COUNT], const struct port_request *request, str
 {
     struct port_locks *locks = search.locks;
     const char *master = search.master;
-    struct range range = {request->first, request->last};
+    struct range range = {request->first, request->last, false};
 
     if (range.first == 0)
         range = default_range();
@@ -186,7 +218,8 @@ int ports_probe(int ports[PORT_COUNT], const struct port_request *request, unsig
 
 int ports_candidate(const struct port_request *request, unsigned seed, int index)
 {
-    struct range range = {request->first, request->last};
+    struct range range = {request->first, request->last, false};
 
-    return port_at(range.first ? range : (struct range){DEFAULT_FIRST, DEFAULT_LAST}, seed, index);
+    return port_at(range.first ? range : (struct range){DEFAULT_FIRST, DEFAULT_LAST, true}, seed,
+                   index);
 }

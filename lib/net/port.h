@@ -21,10 +21,7 @@ struct port_request {
     int first, last;
 };
 
-/*
- * The abstract sockets, which are unbound until port_reserve. If a forked child binds one, the
- * reservation lasts for as long as the parent keeps the socket open.
- */
+/* The abstract sockets, which are unbound until port_reserve. */
 struct port_locks {
     int fds[PORT_COUNT];
 };

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <stdalign.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -24,6 +25,50 @@ int endpoint_parse(struct endpoint *endpoint, const char *text)
         !text_format(endpoint->host, HOST_MAX, "%.*s", length - 2 * brackets, text + brackets))
         return error_set(EINVAL, "'%s' is not HOST:PORT", text);
     return 0;
+}
+
+struct fd_message {
+    char byte;
+    struct iovec data;
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr message;
+};
+
+static struct cmsghdr *fd_message_init(struct fd_message *fd_message)
+{
+    *fd_message = (struct fd_message){
+        .data = {&fd_message->byte, 1},
+        .message = {.msg_iov = &fd_message->data,
+                    .msg_iovlen = 1,
+                    .msg_control = fd_message->control,
+                    .msg_controllen = sizeof fd_message->control},
+    };
+    return (struct cmsghdr *)fd_message->control;
+}
+
+bool socket_send_fd(int fd, int passed)
+{
+    struct fd_message fd_message;
+    struct cmsghdr *header = fd_message_init(&fd_message);
+
+    header->cmsg_len = CMSG_LEN(sizeof passed);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(header), &passed, sizeof passed);
+    return sendmsg(fd, &fd_message.message, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+}
+
+int socket_receive_fd(int fd)
+{
+    struct fd_message fd_message;
+    struct cmsghdr *header = fd_message_init(&fd_message);
+    int passed;
+
+    if (recvmsg(fd, &fd_message.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) != 1 ||
+        header->cmsg_type != SCM_RIGHTS)
+        return -ECONNRESET;
+    memcpy(&passed, CMSG_DATA(header), sizeof passed);
+    return passed;
 }
 
 void fd_close(int *fd)

@@ -59,5 +59,9 @@ int socket_await(int fd, short events, double deadline);
 int socket_send(int fd, const void *data, size_t size, double deadline);
 int socket_receive(int fd, void *data, size_t size, double deadline);
 
+/* These pass a descriptor over a local socket, without waiting. It stays open while in transit. */
+bool socket_send_fd(int fd, int passed);
+int socket_receive_fd(int fd);
+
 /* Closes *fd unless it is negative, and sets it to -1. */
 void fd_close(int *fd);

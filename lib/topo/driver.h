@@ -1,26 +1,28 @@
 /*
- * Lists the GPUs that the kernel's NVIDIA or AMD driver reports, and checks which of them this
- * process may open. It reads /proc, /sys and /dev, and needs no CUDA, NVML or ROCm.
+ * Lists the GPUs that the kernel's driver reports, and checks which of them this
+ * process may open. It reads /proc, /sys and /dev, and needs none of the vendors' libraries.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "topo/vendor.h"
+
 #define GPUS_MAX 64
 
-enum gpu_vendor { VENDOR_UNKNOWN = 0, VENDOR_AMD = 0x1002, VENDOR_NVIDIA = 0x10de };
-
+/* What a runtime counts as a device: a card, or one of its partitions or tiles. */
 struct gpu {
     char pci[20];    /* "0000:c1:00.0" */
     char uuid[48];   /* as in a visible-devices list; may be empty */
     char device[32]; /* its file in /dev; empty unless the driver reported it */
-    enum gpu_vendor vendor;
-    unsigned model; /* PCI device id */
+    unsigned model;  /* PCI device id */
+    int part;        /* its number within the card */
 };
 
 /* The GPUs are in PCI order, except that those from the AMD driver are in ROCm's order. */
 struct gpu_list {
+    const struct vendor *vendor; /* NULL if there is no GPU */
     int count;
     struct gpu gpus[GPUS_MAX];
 };

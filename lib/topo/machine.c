@@ -17,55 +17,67 @@ struct topo_context {
     bool knows_memory_sizes;
 };
 
-static bool is_gpu(const struct hwloc_pcidev_attr_s *pci)
-{
-    enum { VGA = 0x0300, THREE_D = 0x0302, DISPLAY = 0x0380, ACCELERATOR = 0x1200 };
-
-    if (pci->vendor_id == VENDOR_NVIDIA) /* an NVSwitch is of the bridge class */
-        return pci->class_id == VGA || pci->class_id == THREE_D;
-    /* These ids are the Rage and ES1000 chips that drive server consoles. They cannot compute. */
-    bool is_console = pci->device_id >= 0x3000 && pci->device_id < 0x6000;
-    return pci->vendor_id == VENDOR_AMD && !is_console &&
-           (pci->class_id == VGA || pci->class_id == THREE_D || pci->class_id == DISPLAY ||
-            pci->class_id == ACCELERATOR);
-}
-
-static void describe_gpu(struct gpu *gpu, hwloc_obj_t device)
+static const struct vendor *vendor_of(hwloc_obj_t device)
 {
     const struct hwloc_pcidev_attr_s *pci = &device->attr->pcidev;
 
-    *gpu = (struct gpu){.vendor = pci->vendor_id};
-    text_format(gpu->pci, sizeof gpu->pci, "%04x:%02x:%02x.%x", (unsigned)pci->domain, pci->bus,
-                pci->dev, pci->func);
-    for (hwloc_obj_t child = device->io_first_child; child; child = child->next_sibling) {
-        const char *nvidia = hwloc_obj_get_info_by_name(child, "NVIDIAUUID");
-        const char *amd = hwloc_obj_get_info_by_name(child, "AMDUUID");
+    return vendor_of_device(pci->vendor_id, pci->class_id, pci->device_id);
+}
 
-        if (nvidia || amd)
-            text_format(gpu->uuid, sizeof gpu->uuid, "%s%s", amd ? "GPU-" : "", amd ? amd : nvidia);
+/* Level Zero lists a card, and its tiles beneath it. ROCm lists only the partitions. */
+static int count_parts(hwloc_obj_t parent, const char *subtype)
+{
+    int count = 0;
+
+    for (hwloc_obj_t child = parent->io_first_child; child; child = child->next_sibling)
+        if (subtype && child->subtype && strcmp(child->subtype, subtype) == 0)
+            count += count_parts(child, subtype);
+    return MAX(count, 1);
+}
+
+static void find_uuid(struct gpu *gpu, hwloc_obj_t device, const struct vendor *vendor)
+{
+    int part = 0;
+
+    for (hwloc_obj_t child = device->io_first_child; child; child = child->next_sibling) {
+        const char *uuid =
+            vendor->uuid_info ? hwloc_obj_get_info_by_name(child, vendor->uuid_info) : NULL;
+
+        if (uuid && part++ == gpu->part)
+            text_format(gpu->uuid, sizeof gpu->uuid, "%s%s", vendor->uuid_prefix, uuid);
     }
+}
+
+static int add_card(struct gpu_list *list, hwloc_obj_t device)
+{
+    const struct hwloc_pcidev_attr_s *pci = &device->attr->pcidev;
+
+    for (int part = 0; part < count_parts(device, list->vendor->partition_subtype); part++) {
+        if (list->count == GPUS_MAX)
+            return error_set(E2BIG, "the topology has more than %d GPUs", GPUS_MAX);
+
+        struct gpu *gpu = &list->gpus[list->count++];
+        *gpu = (struct gpu){.part = part};
+        text_format(gpu->pci, sizeof gpu->pci, "%04x:%02x:%02x.%x", (unsigned)pci->domain, pci->bus,
+                    pci->dev, pci->func);
+        find_uuid(gpu, device, list->vendor);
+    }
+    return 0;
 }
 
 static int scan_pci_bus(struct gpu_list *list, hwloc_topology_t topology)
 {
-    bool has_nvidia = false;
+    hwloc_obj_t device = NULL;
+    int rc = 0;
 
-    /*
-     * A runtime numbers only one vendor's GPUs. With NVIDIA present, AMD's are taken for the
-     * integrated graphics of the CPU.
-     */
-    for (hwloc_obj_t device = NULL; (device = hwloc_get_next_pcidev(topology, device));)
-        has_nvidia |= is_gpu(&device->attr->pcidev) && device->attr->pcidev.vendor_id != VENDOR_AMD;
-    for (hwloc_obj_t device = NULL; (device = hwloc_get_next_pcidev(topology, device));) {
-        if (!is_gpu(&device->attr->pcidev) ||
-            (has_nvidia && device->attr->pcidev.vendor_id == VENDOR_AMD))
-            continue;
-        if (list->count == GPUS_MAX)
-            return error_set(E2BIG, "the topology has more than %d GPUs", GPUS_MAX);
-        describe_gpu(&list->gpus[list->count++], device);
-    }
+    while ((device = hwloc_get_next_pcidev(topology, device)))
+        if (vendor_of(device) && (!list->vendor || vendor_of(device) < list->vendor))
+            list->vendor = vendor_of(device);
+    while (rc == 0 && list->vendor && (device = hwloc_get_next_pcidev(topology, device)))
+        if (vendor_of(device) == list->vendor)
+            rc = add_card(list, device);
     gpu_list_sort_by_pci(list);
-    return 0;
+    return rc;
 }
 
 static unsigned least_latency(const struct topo_context *context, hwloc_const_nodeset_t from,

@@ -8,17 +8,20 @@
 #include "base/macros.h"
 #include "base/text.h"
 
-#define LIST_MAX (GPUS_MAX * VISIBLE_ENTRY_MAX)
+/* Level Zero's CARD.TILE. */
+static bool parse_tile(const char *text, int *card)
+{
+    char copy[16], *tile = copy;
 
-#define CUDA "CUDA_VISIBLE_DEVICES"
-#define HIP "HIP_VISIBLE_DEVICES"
-#define ROCR "ROCR_VISIBLE_DEVICES"
-#define OPENCL "GPU_DEVICE_ORDINAL"
+    return text_copy(copy, sizeof copy, text) &&
+           text_to_int(strsep(&tile, "."), 0, INT_MAX, card) &&
+           text_to_int(tile, 0, INT_MAX, &(int){0});
+}
 
 static bool is_entry(const char *text)
 {
-    return text_to_int(text, 0, INT_MAX, &(int){0}) || text_starts_with(text, "GPU-") ||
-           text_starts_with(text, "MIG-");
+    return text_to_int(text, 0, INT_MAX, &(int){0}) || parse_tile(text, &(int){0}) ||
+           text_starts_with(text, "GPU-") || text_starts_with(text, "MIG-");
 }
 
 static int add_entry(struct visible *visible, const char *entry)
@@ -46,13 +49,13 @@ static int add_range(struct visible *visible, const char *range)
 
 static int parse(struct visible *visible, const char *list, bool is_choice)
 {
-    char copy[LIST_MAX], *rest = copy;
+    char copy[VISIBLE_LIST_MAX], *rest = copy;
     int rc = 0;
 
     visible->listed = true;
     visible->count = 0;
     if (!text_copy(copy, sizeof copy, list))
-        return error_set(E2BIG, "the list of GPUs is longer than %d bytes", LIST_MAX - 1);
+        return error_set(E2BIG, "the list of GPUs is longer than %d bytes", VISIBLE_LIST_MAX - 1);
     for (char *entry; rc == 0 && (entry = strsep(&rest, ","));) {
         if (is_entry(entry = text_trim(entry)))
             rc = add_entry(visible, entry);
@@ -74,41 +77,17 @@ int visible_parse_choice(struct visible *visible, const char *list)
     return parse(visible, list, true);
 }
 
-/* ROCm applies ROCR_VISIBLE_DEVICES first. HIP's or CUDA's list then indexes what is left. */
-static int select_from_rocr(struct visible *visible, const char *rocr)
-{
-    struct visible filtered;
-    int rc = visible_parse(&filtered, rocr);
-
-    for (int i = 0, index; rc == 0 && i < visible->count; i++) {
-        if (text_to_int(visible->entries[i], 0, filtered.count - 1, &index))
-            memcpy(visible->entries[i], filtered.entries[index], VISIBLE_ENTRY_MAX);
-    }
-    return rc;
-}
-
-int visible_read(struct visible *visible, const struct env *env)
-{
-    const char *cuda = env->get(env, CUDA), *hip = env->get(env, HIP), *rocr = env->get(env, ROCR);
-    const char *order = env->get(env, "CUDA_DEVICE_ORDER"), *list = hip ? hip : cuda;
-
-    *visible = (struct visible){
-        .amd_only = !cuda && (hip || rocr),
-        .pci_ordered = !order || strcmp(order, "PCI_BUS_ID") == 0, /* we set it where it is unset */
-    };
-    if (!list && !rocr)
-        return 0;
-
-    int rc = visible_parse(visible, list ? list : rocr);
-    /* If the lists are equal, Slurm wrote the same one for every vendor, so apply it only once. */
-    if (rc == 0 && list && rocr && strcmp(list, rocr) != 0)
-        rc = select_from_rocr(visible, rocr);
-    return rc;
-}
-
 static bool is_allowed(const struct gpu_access *access, int gpu)
 {
     return !((access->denied >> gpu) & 1);
+}
+
+/* Whether the runtime gives the GPU a number of its own. */
+static bool is_counted(const struct gpu_list *list, int gpu, bool counts_cards,
+                       const struct gpu_access *access)
+{
+    return is_allowed(access, gpu) &&
+           !(counts_cards && list->vendor == &vendors[VENDOR_INTEL] && list->gpus[gpu].part > 0);
 }
 
 void visible_list_all(struct visible *visible, const struct machine *machine,
@@ -116,7 +95,7 @@ void visible_list_all(struct visible *visible, const struct machine *machine,
 {
     visible->count = 0;
     for (int gpu = 0; gpu < machine->gpus.count; gpu++) {
-        if (is_allowed(access, gpu)) {
+        if (is_counted(&machine->gpus, gpu, visible->counts_cards, access)) {
             text_format(visible->entries[visible->count], VISIBLE_ENTRY_MAX, "%d", visible->count);
             visible->count++;
         }
@@ -131,9 +110,17 @@ bool visible_equal(const struct visible *a, const struct visible *b)
     return a->count == b->count;
 }
 
+int visible_find(const struct visible *visible, const char *entry)
+{
+    for (int i = 0; i < visible->count; i++)
+        if (strcmp(visible->entries[i], entry) == 0)
+            return i;
+    return -1;
+}
+
 /* An index counts only the GPUs that the process may open. Slurm's own numbering plays no part. */
-static int resolve_index(const struct visible *visible, int index, const struct machine *machine,
-                         const struct gpu_access *access)
+static int resolve_index(const struct visible *visible, int index, bool counts_cards,
+                         const struct machine *machine, const struct gpu_access *access)
 {
     const struct gpu_list *list = &machine->gpus;
     int found = GPU_UNKNOWN;
@@ -144,7 +131,7 @@ static int resolve_index(const struct visible *visible, int index, const struct 
         /* CUDA's default order is fastest first, which is PCI order only for identical models. */
         if (!visible->pci_ordered && list->gpus[gpu].model != list->gpus[0].model)
             return GPU_UNKNOWN;
-        if (is_allowed(access, gpu) && index-- == 0)
+        if (is_counted(list, gpu, counts_cards, access) && index-- == 0)
             found = gpu;
     }
     return found;
@@ -174,7 +161,9 @@ int visible_resolve(const struct visible *visible, int entry, const struct machi
     int gpu;
 
     if (text_to_int(text, 0, INT_MAX, &gpu))
-        gpu = resolve_index(visible, gpu, machine, access);
+        gpu = resolve_index(visible, gpu, visible->counts_cards, machine, access);
+    else if (parse_tile(text, &gpu))
+        gpu = resolve_index(visible, gpu, true, machine, access);
     else if (text_starts_with(text, "MIG-GPU-")) /* the old MIG form names the parent GPU */
         gpu = resolve_uuid(text + strlen("MIG-"), &machine->gpus, access);
     else if (text_starts_with(text, "MIG-")) /* without NVML, resolved only if there is one GPU */
@@ -182,29 +171,4 @@ int visible_resolve(const struct visible *visible, int entry, const struct machi
     else
         gpu = resolve_uuid(text, &machine->gpus, access);
     return gpu != GPU_UNKNOWN && machine->located[gpu] ? gpu : GPU_UNKNOWN;
-}
-
-int visible_write(const struct visible *visible, enum gpu_vendor vendor, const struct env *env)
-{
-    static const char *const variables[] = {CUDA, HIP, ROCR, OPENCL};
-    bool amd = vendor == VENDOR_AMD || visible->amd_only;
-    const char *primary = amd ? ROCR : CUDA;
-    char list[LIST_MAX] = "", ordinals[GPUS_MAX * 3] = "";
-
-    for (int i = 0; i < visible->count; i++) {
-        text_append(list, sizeof list, "%s%s", i ? "," : "", visible->entries[i]);
-        text_append(ordinals, sizeof ordinals, "%s%d", i ? "," : "", i);
-    }
-
-    /*
-     * Update the other variables that are set. On AMD they index ROCR's list, so they get 0,1,...:
-     * repeating the list would filter twice. If the vendor is unknown they are unset, because
-     * CUDA's variable alone means the same to both runtimes.
-     */
-    const char *others = vendor == VENDOR_NVIDIA ? list : NULL;
-    int rc = env->set(env, primary, list);
-    for (int i = 0; rc == 0 && i < LENGTH(variables); i++)
-        if (strcmp(variables[i], primary) != 0 && env->get(env, variables[i]))
-            rc = env->set(env, variables[i], amd ? ordinals : others);
-    return rc;
 }

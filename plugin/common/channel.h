@@ -24,6 +24,8 @@ enum message_kind {
     MESSAGE_RELAY,
     MESSAGE_EXIT,    /* a task failed, and no supervisor has reported it */
     MESSAGE_LOST,    /* a task's supervisor was killed */
+    MESSAGE_CLASH,   /* srun's ports are in use on rank 0's node; the text has a master that is free
+                      */
     MESSAGE_REFUSAL, /* a rank cannot be started */
     /* srun shows the first warning of each kind. */
     MESSAGE_WARN_PLACEMENT,
@@ -32,6 +34,10 @@ enum message_kind {
     MESSAGE_WARN_FEW_CPUS,
     MESSAGE_WARN_UNSUPERVISED,
     MESSAGE_WARN_COLD,
+    MESSAGE_WARN_GPU_LIST,
+    MESSAGE_WARN_LAYOUT,
+    MESSAGE_WARN_MASTER,
+    MESSAGE_WARN_PYXIS,
     MESSAGE_KINDS
 };
 
@@ -40,7 +46,7 @@ struct channel_message {
     int rank, size; /* the size is 0 if the sender does not know it */
     char step[32];  /* JOB.STEP */
     char node[HOST_MAX];
-    char text[ERROR_MAX]; /* the message; or rank 0's address, under iface= */
+    char text[MASTER_TEXT_MAX]; /* the message; or rank 0's address, under iface= */
     /* For MESSAGE_EXIT and MESSAGE_LOST. */
     int status, memory_limit_mib;
     bool is_oom;

@@ -16,10 +16,11 @@
 #include "launch/plan.h"
 #include "net/network.h"
 
-/* The start of the shared memory. The user can write to it, and slurmstepd reads only the state. */
+/* The start of the shared memory. The user can write to it, and slurmstepd reads only flags. */
 struct shared_header {
     atomic_uint state, arrivals;
     atomic_uint shown; /* a bit for each kind of message that a task had to print itself */
+    bool is_passive;   /* the tasks get the variables, and are neither bound nor supervised */
     struct master master;
     struct network network;
     char relay_name[LOCAL_NAME_MAX];

@@ -2,6 +2,7 @@
 
 #include <regex.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <slurm/slurm.h>
 
@@ -22,6 +23,17 @@ int slurm_conf_kill_wait(void)
 int slurm_conf_slurmd_port(void)
 {
     return (int)slurm_conf.slurmd_port;
+}
+
+bool slurm_conf_manages_gpus(void)
+{
+    return slurm_conf.gres_plugins && strcasestr(slurm_conf.gres_plugins, "gpu");
+}
+
+bool slurm_conf_hides_nodes(void)
+{
+    return (slurm_conf.private_data & PRIVATE_DATA_NODES) && getuid() != 0 &&
+           getuid() != slurm_conf.slurm_user_id;
 }
 
 void slurm_conf_srun_ports(int *first, int *last)

@@ -6,6 +6,11 @@
 int slurm_conf_kill_wait(void);
 int slurm_conf_slurmd_port(void);
 
+bool slurm_conf_manages_gpus(void);
+
+/* Whether slurmctld would refuse this user a node's record, and log that as a violation. */
+bool slurm_conf_hides_nodes(void);
+
 /* SrunPortRange, or 0-0. */
 void slurm_conf_srun_ports(int *first, int *last);
 

@@ -66,7 +66,8 @@ struct node_state slurmctld_node_state(const char *node)
     const char *found = NULL;
     void *configured = NULL;
 
-    if (slurm_load_node_single(&info, (char *)node, SHOW_ALL) == SLURM_SUCCESS &&
+    if (!slurm_conf_hides_nodes() &&
+        slurm_load_node_single(&info, (char *)node, SHOW_ALL) == SLURM_SUCCESS &&
         info->record_count == 1) {
         found = info->node_array->node_addr;
         state.slurmd.port = info->node_array->port ? info->node_array->port : state.slurmd.port;
@@ -81,14 +82,15 @@ struct node_state slurmctld_node_state(const char *node)
     return state;
 }
 
+/* Without SHOW_LOCAL it would first ask about a federation, and then ask all its clusters. */
 static job_info_msg_t *load_job(uint32_t job)
 {
     job_info_msg_t *info = NULL;
 
 #if SINCE(26, 5)
-    slurm_load_job(&info, to_slurm(job, NO_VAL), SHOW_ALL);
+    slurm_load_job(&info, to_slurm(job, NO_VAL), SHOW_ALL | SHOW_LOCAL);
 #else
-    slurm_load_job(&info, job, SHOW_ALL);
+    slurm_load_job(&info, job, SHOW_ALL | SHOW_LOCAL);
 #endif
     return info;
 }
@@ -145,6 +147,20 @@ bool slurmctld_has_node_failed(struct step_id id)
     return has_failed;
 }
 
+struct job_request slurmctld_job_request(struct step_id id)
+{
+    job_info_msg_t *info = load_job(id.job);
+    const slurm_job_info_t *job = find_job(info, id.job);
+    struct job_request request = {job && job->shared == JOB_SHARED_NONE,
+                                  job && (job->bitflags & GRES_ENFORCE_BIND)};
+
+#if SINCE(26, 5)
+    request.is_exclusive |= job && job->exclusive == JOB_EXCLUSIVE_NODE;
+#endif
+    slurm_free_job_info_msg(info);
+    return request;
+}
+
 /* NULL unless the job is running. */
 static struct hostlist *load_job_nodes(uint32_t id)
 {
@@ -177,9 +193,9 @@ static job_step_info_response_msg_t *load_step(struct step_id id)
 #if SINCE(25, 11)
     slurm_step_id_t step = to_slurm(id.job, id.step);
 
-    slurm_get_job_steps(&step, &info, SHOW_ALL);
+    slurm_get_job_steps(&step, &info, SHOW_ALL | SHOW_LOCAL);
 #else
-    slurm_get_job_steps(0, id.job, id.step, &info, SHOW_ALL);
+    slurm_get_job_steps(0, id.job, id.step, &info, SHOW_ALL | SHOW_LOCAL);
 #endif
     return info;
 }

@@ -52,6 +52,13 @@ bool slurmctld_has_node_failed(struct step_id id);
 /* Whether the job is cancelled, out of time, or in the grace time of its pre-emption. */
 bool slurmctld_is_ending_job(struct step_id id);
 
+/* Options of the job that sbatch and salloc leave no variable for. */
+struct job_request {
+    bool is_exclusive, enforces_binding;
+};
+
+struct job_request slurmctld_job_request(struct step_id id);
+
 /* Until the time limit of the job or of the step. Infinite if there is none, or no answer. */
 double slurmctld_seconds_left(struct step_id id);
 

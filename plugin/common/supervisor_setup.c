@@ -37,6 +37,7 @@ void supervisor_setup_codec(struct message *message, struct supervisor_setup *se
     message_bool(message, &setup->keep_going);
     message_bool(message, &setup->has_pmi);
     message_bool(message, &settings->is_warm);
+    message_bool(message, &settings->will_requeue);
     attempt_codec(message, &settings->attempt);
     message_text(message, settings->master, sizeof settings->master);
     message_text(message, settings->node, sizeof settings->node);

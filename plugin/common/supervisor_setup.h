@@ -14,16 +14,21 @@ struct supervisor_setup {
     struct supervisor_settings settings;
     int worker, readers[STREAMS];
     bool is_shown, keep_going, has_pmi;
-    int slurmstepd; /* a socket for one byte of enum task_ending */
+    int slurmstepd; /* a socket for one struct task_ending */
     /* For the node's first task, whose supervisor starts the relay; otherwise the socket is -1. */
     int relay_socket, task_count;
     struct channel channel;
 };
 
 /* Sent just before an exit with any status but 0. A task that sends neither was killed. */
-enum task_ending {
-    TASK_HANDLED = 'h',    /* the coordinator knows, or a signal from outside was the cause */
-    TASK_UNREPORTED = 'u', /* slurmstepd must have the step ended */
+struct task_ending {
+    enum {
+        TASK_UNREPORTED = 1, /* slurmstepd must have the step ended */
+        TASK_BLAMELESS,      /* a signal from outside, or a refusal, was the cause */
+        TASK_FAILED,         /* the coordinator knows */
+    } kind;
+    /* For TASK_FAILED: the verdict's. The rank may be another task's, or -1. */
+    int rank, cause, status, is_oom;
 };
 
 void supervisor_setup_codec(struct message *message, struct supervisor_setup *setup);

@@ -63,7 +63,9 @@ def _enable_determinism(undo: contextlib.ExitStack) -> None:
 
 def _from_our_launcher(name: str) -> str:
     """Under a torchrun inside one of our tasks, our variables describe that task, not this rank."""
-    return "" if "TORCHELASTIC_RUN_ID" in os.environ else os.environ.get(name, "")
+    run_id = os.environ.get("TORCHELASTIC_RUN_ID")
+    is_kept = run_id == os.environ.get("DISTSPAWN_RUN_ID") and "ROLE_RANK" not in os.environ
+    return os.environ.get(name, "") if not run_id or is_kept else ""
 
 
 def _select_device() -> torch.device:

@@ -1,5 +1,5 @@
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/tests/, \
-	*.py */*.py */*/*.py */*.c */*.h */*/*.h *.h *.ini *.txt coverage debian-root numa/init gpu/run)))
+	*.py */*.py */*/*.py */*.c */*.h */*/*.h *.h *.ini *.txt coverage debian-root */init gpu/run)))
 
 test_environment = DISTSPAWN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1
 
@@ -54,6 +54,12 @@ tests_programs_hanging_LDFLAGS = $(uninstalled)
 tests_programs_spawner_LDADD = lib/libdistspawn.la
 tests_programs_spawner_LDFLAGS = $(uninstalled)
 
+if WITH_SLURM
+check_LTLIBRARIES += tests/programs/spank_pyxis.la
+tests_programs_spank_pyxis_la_SOURCES = tests/programs/pyxis_stand_in.c
+tests_programs_spank_pyxis_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+endif
+
 if WITH_PMIX
 check_LTLIBRARIES += tests/programs/pmix_spy.la
 tests_programs_pmix_spy_la_LDFLAGS = -module -avoid-version -rpath /nowhere
@@ -96,6 +102,8 @@ tests_unit_kernels_LDADD = lib/libjob.la -lm
 if WITH_CMOCKA
 unit_programs += tests/unit/alone tests/unit/options tests/unit/rank_info tests/unit/shares
 unit_programs += tests/unit/coordinator tests/unit/hangs tests/unit/quotes tests/unit/stacks
+unit_programs += tests/unit/ports
+tests_unit_ports_LDADD = lib/libcore.la $(CMOCKA_LIBS)
 tests_unit_hangs_LDADD = lib/libcore.la $(CMOCKA_LIBS)
 tests_unit_stacks_LDADD = lib/libcore.la $(CMOCKA_LIBS)
 tests_unit_coordinator_LDADD = lib/libcore.la $(CMOCKA_LIBS)

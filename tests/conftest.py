@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("harness", "oracle")
 
 from harness import PLUGIN, Cluster, need  # noqa: E402
 
-SLOWEST_FIRST = ["site", "release", "numa", "fuzz", "frameworks", "python", "gpu"]
+SLOWEST_FIRST = ["site", "rdma", "release", "numa", "fuzz", "frameworks", "python", "gpu"]
 
 
 def start(options):

@@ -6,6 +6,7 @@ from xml.sax.saxutils import quoteattr
 
 NVIDIA = "0302 [10de:20b0]"
 AMD = "0380 [1002:7408]"
+INTEL = "0380 [8086:0bd5]"
 
 
 def bitmap(ids):
@@ -30,6 +31,7 @@ class Machine:
     first_cpu: int = 0
     cpuless: dict = field(default_factory=dict)  # further NUMA node -> the node it is nearest
     memoryless: tuple = ()
+    parts: int = 0  # the partitions of each AMD card, or tiles of each Intel one, if it lists any
 
     def cpus_of(self, node, core):
         total = self.packages * self.nodes * self.cores
@@ -54,15 +56,25 @@ class Machine:
     def _cpus(self, nodes):
         return [cpu for n in nodes for core in range(self.cores) for cpu in self.cpus_of(n, core)]
 
+    def _os_devices(self, index, kind):
+        def device(name, subtype, body=""):
+            return self._object("OSDev", body, name=name, subtype=subtype, osdev_type=1)
+
+        if kind == NVIDIA:
+            uuid = f'<info name="NVIDIAUUID" value="GPU-{index:02d}aa-bb"/>\n'
+            return device(f"nvml{index}", "NVML", uuid)
+        if kind == INTEL and self.parts:
+            tiles = "".join(device(f"ze{index}.{i}", "LevelZero") for i in range(self.parts))
+            return device(f"ze{index}", "LevelZero", tiles)
+        return "".join(device(f"rsmi{index * self.parts + i}", "RSMI") for i in range(self.parts))
+
     def _devices(self, where):
         text = ""
         for index, (place, kind) in enumerate(self.devices):
             if place == where:
-                uuid = f'<info name="NVIDIAUUID" value="GPU-{index:02d}aa-bb"/>\n'
-                named = self._object("OSDev", uuid, name=f"nvml{index}", osdev_type=1)
                 text += self._object(
                     "PCIDev",
-                    named if kind == NVIDIA else "",
+                    self._os_devices(index, kind),
                     pci_busid=f"0000:{index + 1:02x}:00.0",
                     pci_type=f"{kind} [0000:0000] a1",
                     pci_link_speed=0,
@@ -113,3 +125,12 @@ class Machine:
 
 def gpus(*places, kind=NVIDIA):
     return [(place, kind) for place in places]
+
+
+# For the file that describe writes. This machine has one real NUMA node; test_numa.py has more.
+WORDS = "mem=none,topology=node.xml"
+
+
+def describe(cluster, *places, kind=NVIDIA, **options):
+    """CPU 0 is NUMA node 0, and CPU 1 is node 1."""
+    Machine(devices=gpus(*places, kind=kind), **options).write(cluster.cwd / "node.xml")

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import bad_node
 import failures
 import hangs
 import restarts
@@ -215,13 +216,14 @@ def nccl_call(repeats):
 def main():
     benchmarks = [launch, torch_start, plan, one_node, two_nodes, crowded, start, launcher, python]
     benchmarks += [nccl_call, failures.ending, failures.at_rest, failures.coordinator]
-    benchmarks += [hangs.watching, hangs.status, restarts.recovery]
+    benchmarks += [hangs.watching, hangs.status]
     usual = [benchmark.__name__ for benchmark in benchmarks]
     benchmarks += [failures.verdicts, hangs.hangs, hangs.false_alarms]
+    benchmarks += [restarts.recovery, bad_node.bad_node]
     names = [benchmark.__name__ for benchmark in benchmarks]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "names", nargs="*", help=f"of {', '.join(names)} (default: all but the last three)"
+        "names", nargs="*", help=f"of {', '.join(names)} (default: all but the last five)"
     )
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--json", type=Path, help="also write the figures here, for chart.py")

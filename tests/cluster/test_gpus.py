@@ -3,15 +3,7 @@
 import pytest
 
 from harness import DS
-from topologies import AMD, Machine, gpus
-
-# This machine has one real NUMA node. test_numa.py has real ones.
-WORDS = "mem=none,topology=node.xml"
-
-
-def describe(cluster, *places, **options):
-    """CPU 0 is NUMA node 0, and CPU 1 is node 1."""
-    Machine(devices=gpus(*places, **options)).write(cluster.cwd / "node.xml")
+from topologies import WORDS, Machine, describe, gpus
 
 
 @pytest.mark.parametrize(
@@ -21,7 +13,6 @@ def describe(cluster, *places, **options):
         "--gpus-per-task=1",
         "--gpus-per-task=1 --gpu-bind=none",
         "--gres=gpu:2 --gpu-bind=closest",
-        "--gres=gpu:2 --gpu-bind=map_gpu:1,0",
         "--gpus=2 --gpu-bind=single:1",
     ],
 )
@@ -45,13 +36,90 @@ def test_gpus_that_do_not_start_at_0(boot):
     assert (tasks.values("LOCAL_RANK"), tasks.values("mask")) == ("0 1", "1 0")
 
 
-def test_subsets_become_one_list(cluster):
-    step = "-n4 --overcommit --gpu-bind=mask_gpu:0x3,0xc,0x3,0xc"
-    job = "salloc -N1 -n2 --gres=gpu:4"
-    assert cluster.tasks(f"{job} srun {step}").values("CUDA_VISIBLE_DEVICES") == "0,1 2,3 0,1 2,3"
-    tasks = cluster.tasks(f"{job} {DS} {step}")
-    assert {task["CUDA_VISIBLE_DEVICES"] for task in tasks} == {"0,1,2,3"}
-    assert tasks.values("LOCAL_RANK") == "0 1 2 3"
+def driven(tasks):
+    """Each task's GPUs, by their numbers on the node."""
+    return " ".join(
+        ",".join(
+            task["CUDA_VISIBLE_DEVICES"].split(",")[int(i)]
+            for i in task["DISTSPAWN_GPUS"].split(",")
+        )
+        for task in tasks
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "gpus_of_tasks", "local_ranks"),
+    [
+        ("-n2 --gpu-bind=map_gpu:1,0", "1 0", "0 1"),
+        ("-n2 --gpu-bind=verbose,map_gpu:3,1 --cpu-bind=cores", "3 1", "0 1"),
+        ("-n2 --gpu-bind=mask_gpu:0xc,0x3", "2,3 0,1", "0 1"),
+        ("-n2 --gpu-bind=mask_gpu:0x3,0x1", "1 0", "0 1"),
+        ("-n4 --overcommit --gpu-bind=mask_gpu:0x3,0xc,0x3,0xc", "0 2 1 3", "0 1 2 3"),
+        ("-n3 --overcommit --gpu-bind=map_gpu:2,2,0", "2 2 0", "0 0 1"),
+    ],
+)
+def test_the_users_gpu_binding_is_kept_and_peers_stay_visible(
+    cluster, step, gpus_of_tasks, local_ranks
+):
+    tasks = cluster.tasks(f"salloc -N1 -n2 --gres=gpu:4 {DS} {step}")
+    assert (driven(tasks), tasks.values("LOCAL_RANK")) == (gpus_of_tasks, local_ranks)
+    (listed,) = {task["CUDA_VISIBLE_DEVICES"] for task in tasks}
+    assert sorted(listed.split(",")) == list("0123")
+    assert ("1" in tasks.values("DISTSPAWN_GPUS_SHARED")) == ("2,2" in step)
+
+
+def test_cores_follow_the_users_gpu_binding(cluster):
+    describe(cluster, 0, 1)
+    step = "-N1 -n2 --gres=gpu:2 --gpu-bind=map_gpu:1,0"
+    tasks = cluster.tasks(f"{DS}={WORDS} {step}")
+    assert (tasks.values("mask"), tasks.messages) == ("1 0", [])
+    assert cluster.tasks(f"{DS}={WORDS},isolate {step}").values("CUDA_VISIBLE_DEVICES") == "1 0"
+
+
+def test_a_cpu_binding_that_is_far_from_the_gpus_is_warned_of(cluster):
+    step = f"{DS}={WORDS} -N2 -n4 --gpus-per-node=2 --cpu-bind=cores true"
+    describe(cluster, 0, 1)
+    assert cluster.run(step).messages == []
+    describe(cluster, 1, 0)
+    (message,) = cluster.run(step).messages
+    assert message.endswith("change or drop --cpu-bind")
+
+
+@pytest.mark.parametrize(
+    ("launch", "warns"),
+    [
+        (f"{DS} -N2 --gpus-per-node=4", True),
+        (f"salloc --gres=gpu:2 {DS}", True),
+        (f"{DS}=node --gpus-per-node=4", False),
+        (f"{DS} --gpus-per-node=1", False),
+        (f"{DS} --ntasks-per-node 1 --gpus-per-node=4", False),
+        (f"salloc -n1 --gres=gpu:2 {DS}", False),
+    ],
+)
+def test_one_task_for_several_gpus(cluster, launch, warns):
+    messages = cluster.run(f"{launch} --distspawn=bind=none echo -n 4").messages
+    assert ["--ntasks-per-node=" in m and "=node" in m for m in messages] == [True] * warns
+
+
+def test_gpus_that_slurm_spreads_unevenly(cluster):
+    for launch in (f"{DS} -N2 -n4 --gpus=4", f"salloc -N2 -n4 -G 4 {DS}"):
+        (message,) = cluster.run(f"{launch} --distspawn=bind=none sleep 60", status=1).messages
+        assert "2 tasks but 1 GPU" in message and "--gpus-per-node or --gpus-per-task" in message
+
+
+@pytest.mark.parametrize(
+    ("launch", "given"),
+    [
+        (f"{DS} --gres=gpu:1 --gres-flags=enforce-binding", "enforce-binding"),
+        (f"salloc --gres=gpu:1 --gres-flags=enforce-binding {DS}", "enforce-binding"),
+        (f"salloc --exclusive --gres=gpu:1 {DS} -n1 -c1 --exact", "--exclusive"),
+        (f"salloc --gres=gpu:1 {DS} --exclusive", "--exclusive"),
+    ],
+)
+def test_no_advice_repeats_what_was_given(cluster, launch, given):
+    describe(cluster, 1, 1, 1, 1)
+    (message,) = cluster.run(f"{launch} --distspawn={WORDS} -n1 true").messages
+    assert "cannot have cores near GPU 0" in message and given not in message
 
 
 def test_several_gpus_a_task(cluster):
@@ -105,23 +173,6 @@ def test_isolate(cluster):
     assert tasks.values("ROCR_VISIBLE_DEVICES") == "- -"  # it would narrow again, were this AMD
 
 
-def test_amd_is_narrowed_once(cluster):
-    describe(cluster, 0, 1, kind=AMD)
-    tasks = cluster.tasks(f"{DS}={WORDS},isolate -N1 -n2 --gres=gpu:2")
-    assert tasks.values("ROCR_VISIBLE_DEVICES") == "0 1"
-    assert tasks.values("CUDA_VISIBLE_DEVICES") == tasks.values("LOCAL_RANK") == "0 0"
-
-
-@pytest.mark.parametrize(("words", "rocr", "others"), [("", "2,3", "0,1"), (",isolate", "3", "0")])
-def test_amd_gpus_that_do_not_start_at_0(boot, words, rocr, others):
-    cluster = boot("-N1 --gpus 4 --conf 'PartitionName=p Nodes=ALL OverSubscribe=FORCE'")
-    describe(cluster, 0, 1, 1, 0, kind=AMD)
-    cluster.run("salloc -p p --no-shell --gres=gpu:2")
-    task = cluster.tasks(f"{DS}={WORDS}{words} -p p -n2 --gpus-per-task=1")[1]
-    assert (task["ROCR_VISIBLE_DEVICES"], task["CUDA_VISIBLE_DEVICES"]) == (rocr, others)
-    assert task["mask"] == "0"
-
-
 def test_uuids_are_kept_as_text(boot):
     cluster = boot("-N1 --conf GresTypes=other")  # so that Slurm leaves the list to us
     describe(cluster, 0, 1)
@@ -143,7 +194,7 @@ def test_gpus_that_cannot_be_found_are_said_once(cluster):
     describe(cluster)
     tasks = cluster.tasks(f"{DS}={WORDS} -N4 -n8 --gpus-per-node=2")
     (message,) = tasks.messages
-    assert "cannot find GPU 0" in message
+    assert "cannot find GPU 0" in message and "topology=" not in message
     assert tasks.values("mask") == tasks.values("LOCAL_RANK") == "0 1 0 1 0 1 0 1"
     cluster.run(f"{DS}={WORDS},bind=strict --gres=gpu:1 true", status=1)
 
@@ -191,6 +242,8 @@ def test_a_common_mask_is_split(cluster):
         ("", "--hint=nomultithread", "1 0"),
         ("", "--threads-per-core=1", "1 0"),
         ("", "--cpu-bind=verbose", "1 0"),
+        ("", "--hint=nomultithread PROBE --cpu_batch 4 --cpu-bind=cores", "1 0"),
+        ("", "--hint=nomultithread -w n1 PROBE --cpu-bind=cores : -w n2 -n1 PROBE", "1 0 0"),
     ],
 )
 def test_only_an_explicit_binding_is_kept(cluster, before, after, masks):
@@ -222,19 +275,3 @@ def test_step_that_lost_the_jobs_cpus_per_task(cluster):
 def test_topology_of_another_machine(cluster):
     Machine(first_cpu=8).write(cluster.cwd / "node.xml")
     assert "topology has only 8-9" in cluster.run(f"{DS}={WORDS} true", status=1).messages[0]
-
-
-def test_nodes_gpus_follow_the_driver(boot):
-    """AMD's runtime counts in the order of the driver's nodes, which here is not PCI order."""
-    cluster = boot("-N1 --gpus 2")
-    describe(cluster, 0, 1, kind=AMD)
-    cluster.script(
-        "driver",
-        """set -e; mount -t tmpfs tmpfs /sys/class
-        mkdir -p /sys/class/kfd/kfd/topology/nodes/{0,1,2}
-        cd /sys/class/kfd/kfd/topology/nodes; echo simd_count 0 >0/properties
-        printf 'cpu_cores_count 0\\nsimd_count 440\\nlocation_id 512\\ndomain 0\\n' >1/properties
-        printf 'simd_count 440\\nlocation_id 256\\ndomain 0\\n' >2/properties""",
-    )
-    cluster.run("on-node n1 ./driver")
-    assert cluster.tasks(f"{DS}={WORDS} -n2 --gres=gpu:2").values("mask") == "1 0"

@@ -130,9 +130,10 @@ def test_addresses_that_slurmctld_keeps_private(boot):
         cluster = boot(f"--addresses ipv4 --conf PrivateData=nodes --plugin {plugin}")
         need(cluster.run("id -u").out == "0\n", "root, to run a job as another user")
         as_other = "cd /; setpriv --reuid=nobody --regid=nogroup --clear-groups"
-        assert "NodeAddr" not in cluster.run(f"{as_other} scontrol show node n1", status=None).out
+        assert "NodeAddr" not in cluster.run(f"{as_other} scontrol show nodes", status=None).out
         masters = cluster.run(f"{as_other} {DS} -N2 printenv MASTER_ADDR").out
     assert masters.split() == ["10.77.0.2"] * 2
+    assert "REQUEST_NODE_INFO_SINGLE" not in cluster.run("cat $CLUSTER_DIR/log/slurmctld").out
 
 
 @pytest.mark.parametrize("knows_own_name", [False, True])
@@ -178,3 +179,53 @@ def test_an_interface_that_one_node_lacks_or_cannot_use(boot):
     cluster.run(f"on-node n2 bash -c '{add}'")  # which has a link-local address at most
     (line,) = cluster.run(f"{DS}=iface=ib0 -N2 sleep 600", status=FAILURE).messages
     assert "n2" in line and "ib0" in line
+
+
+INTERFACES = """set -e
+add() { on-node $1 bash -ec "ip link add $2 up type veth peer name to_$2; ip link set to_$2 $4
+    ip address add $3/24 dev $2"; }
+add n1 ib10 192.168.8.1 up; add n1 ib1 192.168.9.1 up
+add n2 ib0 192.168.7.2 down; add n2 ib7 192.168.9.2 up
+"""
+
+
+def test_lists_and_prefixes_of_interfaces(boot):
+    cluster = boot()
+    cluster.run(str(cluster.script("interfaces", INTERFACES)))
+    for launch in (f"{DS}=iface=WORDS -N2", f"srun -N2 {RUN} -o iface=WORDS"):
+        for names, chosen, master in [
+            ("eth", "eth0 eth0", "10.77.0.2"),
+            ("ib", "ib10 ib7", "192.168.8.1"),
+            ("hsn+ib1+eth0", "ib1 eth0", "192.168.9.1"),
+            ("lo+eth", "eth0 eth0", "10.77.0.2"),
+        ]:
+            tasks = cluster.tasks(launch.replace("WORDS", names))
+            assert (tasks.values("GLOO_SOCKET_IFNAME"), tasks[1]["MASTER_ADDR"]) == (chosen, master)
+    assert cluster.tasks(f"{DS}=iface=ib1 -w n1").values("NCCL_SOCKET_IFNAME") == "=ib1"
+
+
+def test_loopback_as_the_interface(boot):
+    cluster = boot()
+    launchers = [f"{DS}=iface=lo -N2", f"srun -N2 {RUN} -o iface=lo"]
+    assert cluster.tasks(f"{DS}=iface=lo -N1 -n2").values("MASTER_ADDR") == "127.0.0.1 127.0.0.1"
+    for launcher in launchers:
+        assert "iface=lo has only" in cluster.run(f"{launcher} sleep 60", status=1).messages[0]
+    for own, other in ((1, 2), (2, 1)):
+        cluster.run(f"on-node n{own} ip address add 10.9.9.{own}/32 dev lo")
+        cluster.run(f"on-node n{own} ip route add 10.9.9.{other} via 10.77.0.{other + 1}")
+    for launcher in launchers:
+        assert cluster.tasks(launcher).values("MASTER_ADDR") == "10.9.9.1 10.9.9.1"
+    expect_jobs_to_run(cluster, launchers)
+
+
+def test_ucx_settings_of_the_site_beat_ours(cluster):
+    step = f"{DS}=iface=eth0 -N2"
+    assert cluster.tasks(step).values("UCX_NET_DEVICES") == "eth0 eth0"
+    assert cluster.tasks(f"UCX_NET_DEVICES=mlx5_2:1 {step}")[0]["UCX_NET_DEVICES"] == "mlx5_2:1"
+    cluster.run("mkdir site; echo ' UCX_NET_DEVICES = none9' >site/ucx.conf")
+    for where in ("HOME=$PWD/site", "UCX_CONFIG_DIR=$PWD/site", "cd site;"):
+        assert cluster.tasks(f"{where} {step}").values("UCX_NET_DEVICES") == "- -"
+        (error, _) = (r["error"] for r in cluster.run(f"{where} {DS} -N2 {SCENARIO} who").records)
+        assert "UCX cannot" in error
+    cluster.run("echo UCX_TCP_TX_SEG_SIZE=128K >ucx.conf; echo UCX_TCP_RX_SEG_SIZE=256K >>ucx.conf")
+    expect_ranks_to_meet(cluster, [f"{DS} -N2"])

@@ -10,16 +10,17 @@ from harness import DS, RUN
 LISTEN = f"""#!{sys.executable}
 import os, socket, sys, time
 listener = socket.socket()
-listener.bind(("", int(sys.argv[1] if sys.argv[1:] else os.environ["MASTER_PORT"])))
+port = int(sys.argv[1] if sys.argv[1:] else os.environ["MASTER_PORT"])
+listener.bind((os.environ.get("ON", ""), port))
 listener.listen()
 print(listener.getsockname()[1], flush=True)
 time.sleep(float(os.environ.get("HOLD", 0)))
 """
 
 
-def occupy(cluster, port):
+def occupy(cluster, port, address=""):
     cluster.run(
-        f"HOLD=30 on-node n1 {cluster.script('listen', LISTEN)} {port} >held & "
+        f"ON={address} HOLD=30 on-node n1 {cluster.script('listen', LISTEN)} {port} >held & "
         "until [[ -s held ]]; do sleep 0.05; done; rm held"
     )
 
@@ -98,3 +99,19 @@ def test_outside_the_ephemeral_range(boot):
     cluster.run("on-node n1 " + setting.format("1024 60999"))
     for launch in (f"on-node n1 {DS} -N2", f"{DS} -N1", f"on-node n1 {RUN}"):
         assert int(cluster.tasks(launch)[0]["MASTER_PORT"]) > 60999, launch
+
+
+@pytest.mark.parametrize("job", ["", "salloc -N2"])
+def test_a_port_that_is_held_on_the_masters_loopback(boot, job):
+    """srun cannot see that, so a step whose first choice it is must be started again."""
+    cluster = boot()
+    for port in (2000, 2002):
+        occupy(cluster, port, "127.0.0.1")
+    show = (
+        "bash -c '((RANK)) && until [[ -e up ]]; do sleep 0.05; done; echo $MASTER_PORT; touch up'"
+    )
+    result = cluster.run(f"{job} {DS}=ports=2000-2003 -N2 {show}")
+    assert result.out.split() in (["2001"] * 2, ["2003"] * 2)
+    assert ["starting it again" in message for message in result.messages] == [True]
+    (message,) = cluster.run(f"{job} {DS}=port=2000 -N2 sleep 60", status=1).messages
+    assert "port=2000 is in use on n1" in message

@@ -77,3 +77,7 @@ def test_forbidden_namespaces_are_explained(public_copy):
 @pytest.mark.parametrize("arguments", ["", "-N0 true", "--gpus x true", "--nodes a,,b true", "-x"])
 def test_usage_errors(arguments):
     assert "private-cluster: " in run(PRIVATE_CLUSTER, *arguments.split(), status=2).err
+
+
+def test_help_that_cannot_be_written():
+    run("sh", "-c", f"{PRIVATE_CLUSTER} --help >/dev/full", status=1, timeout=20)

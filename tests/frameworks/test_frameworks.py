@@ -20,9 +20,12 @@ def expect_four_ranks_to_agree(output):
 
 @pytest.mark.parametrize("name", ["lightning", "accelerate", "jax"])
 def test_framework(cluster, name):
+    """Nothing answers at the proxy's address."""
     need_torch()
     expect_four_ranks_to_agree(
-        cluster.run(f"{DS} -N2 -n4 {PYTHON} {HERE}/with_{name}.py", timeout=180).out
+        cluster.run(
+            f"http_proxy=http://login:9 {DS} -N2 -n4 {PYTHON} {HERE}/with_{name}.py", timeout=180
+        ).out
     )
 
 

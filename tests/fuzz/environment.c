@@ -23,7 +23,7 @@ static void parse(char *text)
         rank_info.settings.rendezvous != RENDEZVOUS_PMIX)
         assert(rank_info.rank >= 0 && rank_info.rank < rank_info.size &&
                rank_info.local_id < rank_info.size);
-    if (visible_read(&visible, &env) == 0)
+    if (visible_read(&visible, &env, NULL) == 0)
         assert(visible.count <= GPUS_MAX);
     channel_find(&channel, &env);
 }

@@ -4,7 +4,8 @@
  * device memory faults when the host touches it. A broken rule of the real libraries ends the
  * process.
  *
- * $GPU_DOUBLE holds words: corrupt (NCCL's sums are wrong), version=N.
+ * $GPU_DOUBLE holds words: corrupt (NCCL's sums are wrong), slow (copies take 200 MB/s),
+ * old-driver, version=N.
  */
 #pragma once
 

@@ -52,6 +52,12 @@ cudaError_t cudaGetDeviceCount(int *count)
     return *count ? cudaSuccess : cudaErrorNoDevice;
 }
 
+cudaError_t cudaDriverGetVersion(int *driverVersion)
+{
+    *driverVersion = double_word("old-driver") ? 11080 : 12020;
+    return cudaSuccess;
+}
+
 cudaError_t cudaGetDevice(int *device)
 {
     *device = current;
@@ -286,6 +292,8 @@ static void transfer(void *argument)
     struct transfer *what = argument;
 
     memcpy(what->to, what->from, what->bytes);
+    if (double_word("slow"))
+        usleep(what->bytes / 200);
     free(what);
 }
 

@@ -57,8 +57,9 @@ def test_table_with_gpus(cluster):
 def test_gpus_that_do_not_work(cluster, setting, text):
     need(GPU_DOUBLE_LIBRARY.exists(), "NCCL")
     step = f"{DS} -N2 --gpus-per-node=1 {GPU_DOUBLE}"
-    (fault,) = report(cluster, step, f"((RANK)) && export {setting}", status=1)["faults"]
-    assert text in fault
+    found = report(cluster, step, f"((RANK)) && export {setting}", status=1)
+    (fault,) = found["faults"]
+    assert text in fault and found["exclude"] == ["n2"] * ("CUDA" in setting)
 
 
 def test_shared_gpus_leave_nccl_out(cluster):
@@ -83,3 +84,39 @@ def test_share_hides_nothing_else(cluster):
 def test_a_host_name_that_is_not_ascii(cluster):
     rename = "echo nœud-é >/proc/sys/kernel/hostname; export CUDA_VISIBLE_DEVICES="
     assert report(cluster, "unshare --uts", rename)["ranks"][0]["node"] == "nœud-é"
+
+
+THROTTLE = "on-node {} tc qdisc replace dev eth0 root tbf rate {}mbit burst 128kb latency 50ms"
+
+
+def test_a_slow_node_is_told_from_its_partners(boot):
+    cluster = boot("-N5")
+    rates = {f"n{i}": 900 for i in range(1, 6)}
+
+    def throttle(**slow):
+        cluster.run("; ".join(THROTTLE.format(*pair) for pair in (rates | slow).items()))
+
+    throttle()
+    found = report(cluster, f"{DS} -N3")
+    assert (found["ok"], found["exclude"], found["transport"]) == (True, [], "tcp")
+    throttle(n1=150, n4=150)
+    found = report(cluster, f"{DS} -N5 -n7", status=1)
+    assert found["exclude"] == ["n1", "n4"] and "n1 has a slow network" in found["faults"][0]
+    assert cluster.run(f"{DS} -w n2,n3,n4 {CHECK}", status=1).out.endswith("\n--exclude=n4\n")
+
+
+def test_a_slow_gpu_and_nodes_that_differ(boot):
+    need(GPU_DOUBLE_LIBRARY.exists(), "NCCL")
+    cluster = boot("-N3 --gpus 1,1,2")
+    first = "((RANK == 1)) && export GPU_DOUBLE=slow,old-driver,version=21805"
+    found = report(cluster, f"{DS}=node -N3 --gpus=4 {GPU_DOUBLE}", first, status=1)
+    assert found["exclude"] == ["n2"] and any("n2 has a slow GPU" in f for f in found["faults"])
+    count, driver, nccl = found["warnings"]
+    assert "GPU count: n3 has 2" in count and "n2 has CUDA 11.8" in driver
+    assert "NCCL version: n2 has 2.18.5" in nccl
+
+
+def test_progress_is_shown_only_on_a_terminal(cluster):
+    step = f"{DS} -N2 {CHECK}"
+    assert cluster.run(step).err == ""
+    assert "timing pairs of nodes" in cluster.run(f"script -qec '{step}' /dev/null </dev/null").out

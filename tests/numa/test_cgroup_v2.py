@@ -1,4 +1,4 @@
-"""Out-of-memory kills and signals, under real cgroup v2, proctrack/cgroup and root's slurmstepd."""
+"""Confinement, out-of-memory kills and signals, under real cgroup v2 and root's slurmstepd."""
 
 import json
 import re
@@ -10,7 +10,13 @@ from harness import COUNTER, DS, RUN, until_up
 from numa import guest
 
 CGROUPS = "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\nConstrainCores=yes\nConstrainRAMSpace=yes\n"
+CGROUPS += "ConstrainDevices=yes\n"
 HOG = "dd if=/dev/zero of=/dev/null bs=400M"
+# Reading a device that has no driver gives ENXIO, and one that the cgroup denies gives EPERM.
+PLACE = (
+    "bash -c 'echo =$LOCAL_RANK/$CUDA_VISIBLE_DEVICES/$DISTSPAWN_NUMA/$(for i in 0 1 2 3; do "
+    "cat /dev/nvidia$i 2>&1 | grep -q permitted || printf $i; done)='"
+)
 
 pytestmark = pytest.mark.xdist_group("cgroup v2")
 
@@ -37,6 +43,8 @@ def counting(launch):
 def outputs(tmp_path_factory):
     plugin = f"{DS}=logs=logs --mem=60 -n2"
     steps = {
+        "per_node": f"{DS} -n2 -c1 --gpus-per-node=2 --gres-flags=enforce-binding {PLACE}",
+        "per_task": f"env HIP_VISIBLE_DEVICES=3 {DS} -n4 --gpus-per-task=1 {PLACE}",
         "worker": failing(plugin, f"exec {HOG}"),
         "child": failing(plugin, f"{HOG}; exit 3"),
         "run": failing(f"srun --mem=60 -c2 {RUN} -o logs=logs -n2", f"exec {HOG}"),
@@ -52,6 +60,16 @@ def outputs(tmp_path_factory):
 def failure(output):
     (only,) = json.loads(re.search(r'{"exit_code.*}', output, re.DOTALL)[0])["failures"]
     return only["kind"], only["rank"]
+
+
+def test_confined_cores_and_devices(outputs):
+    """The minors 0 and 2 are on NUMA node 0, and 1 and 3 on node 1."""
+    per_node, per_task = (
+        sorted(re.findall(r"=(\d/\S+)=", outputs[n])) for n in ("per_node", "per_task")
+    )
+    assert per_node == ["0/0,1/0/02", "1/0,1/0/02"] and "distspawn:" not in outputs["per_node"]
+    assert per_task == ["0/0/0/0", "0/0/0/2", "0/0/1/1", "0/0/1/3"]
+    assert outputs["per_task"].count("distspawn:") == outputs["per_task"].count("NVLink") == 1
 
 
 @pytest.mark.parametrize("step", ["worker", "child", "run", "unsupervised"])

@@ -153,6 +153,20 @@ static int wait_for_one(char **arguments)
     return rc;
 }
 
+/* busy RANK SECONDS: that rank computes for so long before the first sum, and before the next. */
+static int busy(char **arguments)
+{
+    int rc = 0;
+
+    for (int sum = 0; rc == 0 && sum < 2; sum++) {
+        for (time_t end = time(NULL) + number(arguments[1]);
+             rank == number(arguments[0]) && time(NULL) < end;)
+            continue;
+        rc = checked_sum(WORLD, 1 << 18);
+    }
+    return rc;
+}
+
 static int count_caught_signals(void)
 {
     struct sigaction action;
@@ -246,15 +260,11 @@ int main(int argc, char **argv)
         const char *name;
         int (*play)(char **arguments);
     } scenarios[] = {
-        {"who", who},
-        {"again", again},
-        {"disagree", disagree},
-        {"lose", lose},
-        {"loop", loop},
-        {"wait", wait_for_one},
-        {"footprint", footprint},
-        {"pages", pages},
-        {"interrupt", interrupt},
+        {"who", who},           {"again", again},
+        {"disagree", disagree}, {"lose", lose},
+        {"loop", loop},         {"busy", busy},
+        {"wait", wait_for_one}, {"footprint", footprint},
+        {"pages", pages},       {"interrupt", interrupt},
     };
     int chosen = 0, rc = distspawn_init(&ds, getenv("INIT"));
 

@@ -8,12 +8,10 @@ import pytest
 from harness import SOURCE, TOOLS, code_blocks, run
 
 SUITE = os.environ.get("DISTSPAWN_SUITE", "trixie")
-# These take long, and ask nothing of Slurm that other tests do not.
-SLOW = (
-    "512 or every_node_count or repeatable_bits or sanitizers or test_faults or batch_script"
-    " or ddp_script and not pmix"
-)
-NEEDS_MPI = "world_of_one"
+# The tests that depend most on Slurm's release. A soak runs all, with PyTorch and Open MPI.
+ON_SLURM = "gpus inherited ports ranks requeue signals site status step_failure"
+ON_SLURM += " supervisor vendors words"
+NEED_MORE = "torch or DDP or mpirun or loader"
 APT = "apt-get -qq install --no-install-recommends"
 
 uses_packages = pytest.mark.xdist_group("packages")
@@ -30,7 +28,8 @@ def built(tmp_path_factory):
     """A new user's first command, and then an admin's, with what they print and make."""
     folder = tmp_path_factory.mktemp("packages")
     first = code_blocks("README.md", "sh")[0].splitlines()[0]
-    script = f"""{first}
+    script = f"""export CFLAGS=-O0 DEB_CFLAGS_SET=-O0
+        {first}
         {code_blocks("docs/admins.md", "sh")[0]}
         {APT} rpm
         contrib/packaging/build rpm build/distspawn-*.tar.gz
@@ -71,9 +70,13 @@ def test_the_debs_install_and_run(built):
 
 
 def test_the_cluster_tests_on_another_slurm():
-    script = f"""contrib/quickstart build
-        {APT} python3-pytest python3-pytest-xdist nftables procps busybox-static
+    files = " ".join(f"cluster/test_{name}.py" for name in ON_SLURM.split())
+    tests, packages = f"{files} -k 'not ({NEED_MORE})'", ""
+    if os.environ.get("DISTSPAWN_SOAK"):
+        tests, packages = "cluster", "libopenmpi-dev openmpi-bin clang libclang-rt-dev"
+    script = f"""CFLAGS='-g -O0' contrib/quickstart build
+        {APT} python3-pytest python3-pytest-xdist nftables procps busybox-static elfutils {packages}
         export DISTSPAWN_TOOLS={TOOLS}
-        make -sC build -j2 check PYTEST_FLAGS="-q cluster -k 'not ({NEEDS_MPI} or {SLOW})'" """
-    out = in_root(SUITE, script, TOOLS / "torch", "/usr/local/cuda")
+        make -sC build -j2 check PYTEST_FLAGS="-q {tests}" """
+    out = in_root(SUITE, script, TOOLS / "torch", TOOLS / "apptainer")
     assert int(re.search(r"^(\d+) passed, 0 failed", out, re.M)[1]) > 150

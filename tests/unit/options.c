@@ -88,6 +88,8 @@ TEST(mistakes_are_named)
         {"ports=3000-2000", "ports=3000-2000"},
         {"iface=../../etc", "iface=../../etc"},
         {"iface=sixteen-letters-", "iface=sixteen-letters-"},
+        {"iface=ib+", "joined by +"},
+        {"iface=ib,eth", "unknown word 'eth'"},
         {"restarts=-1", "a number from 0 to 10000"},
         {"restart=3", "did you mean 'restarts='"},
         {"requeue", "as in requeue=N"},

@@ -10,7 +10,7 @@ import pytest
 
 from harness import DISTSPAWN, ids, run
 from oracle import Oracle
-from topologies import AMD, Machine, gpus
+from topologies import AMD, INTEL, Machine, gpus
 
 
 def plan(topology, *arguments):
@@ -85,6 +85,7 @@ RECORDED = {
     "g4dn-8xt4": "0 0 0 0 1 1 1 1",
     "dgx2-16xv100": "0 0 0 0 0 0 0 0 1 1 1 1 1 1 1 1",
     "sl390-3xtesla": "0 1 1",
+    "tuolumne-4xmi300a-cpx": " ".join(numa for numa in "0123" for _ in range(6)),
 }
 
 if folder := os.environ.get("DISTSPAWN_TOPOLOGIES"):
@@ -95,7 +96,7 @@ if folder := os.environ.get("DISTSPAWN_TOPOLOGIES"):
         if path.stem in RECORDED:
             assert " ".join(column(tasks, "numa")) == RECORDED[path.stem]
         addresses = [task["gpus"][0]["pci"] for task in tasks]
-        assert addresses == sorted(set(addresses))
+        assert addresses == sorted(addresses)
         for n in range(1, 2 * len(tasks) + 1):
             oracle.judge(plan(path, "-n", n, "-o", "share"))
         oracle.judge(plan(path, "-o", "bind=strict"), strict=True)
@@ -138,6 +139,20 @@ def test_console_chips_and_switches_are_not_gpus(tmp_path):
     devices = [(0, kind) for kind in [*others, "0300 [1002:66a1]", AMD, "1200 [1002:74a1]"]]
     tasks = plan(Machine(devices=devices).write(tmp_path / "node.xml"))
     assert [task["gpus"][0]["pci"][5:7] for task in tasks] == ["05", "06", "07"]
+
+
+def test_intels_cards_are_gpus_and_its_other_graphics_are_not(tmp_path):
+    others = ["0300 [8086:3e92]", "0380 [8086:4680]", "1200 [8086:7d1d]"]
+    devices = [(0, kind) for kind in others] + [(1, INTEL), (0, "0300 [8086:56a0]")]
+    assert column(plan(Machine(devices=devices).write(tmp_path / "node.xml")), "numa") == ["1", "0"]
+
+
+@pytest.mark.parametrize(("kind", "parts"), [("1200 [1002:74a0]", 6), (INTEL, 2)])
+def test_each_partition_or_tile_is_a_gpu(tmp_path, kind, parts):
+    machine = Machine(packages=4, cores=6, devices=gpus(2, 0, 3, 1, kind=kind), parts=parts)
+    tasks = plan(machine.write(tmp_path / "node.xml"), "-o", "bind=strict")
+    assert column(tasks, "numa") == [numa for numa in "2031" for _ in range(parts)]
+    assert len(set(column(tasks, "cpus"))) == 4 * parts
 
 
 def test_gpu_on_a_node_without_cpus(tmp_path):

@@ -12,6 +12,7 @@ from harness import BUILD, PROPERTIES, SOURCE, need, run
     "name",
     [
         "options",
+        "ports",
         "shares",
         "rank_info",
         "alone",

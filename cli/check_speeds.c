@@ -14,8 +14,8 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-#include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
 
@@ -45,15 +45,24 @@ static double *best_of(const struct trial *trial, int node)
     return &trial->check->report.node_results[node].speeds[trial->speed];
 }
 
+/* It stands still while another process has our core. */
+static double cpu_seconds(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
 static double time_memory(struct check *check)
 {
     double least = INFINITY;
 
     for (int i = 0; i < COPIES; i++) {
-        double start = clock_now();
+        double start = cpu_seconds();
 
         memcpy(check->buffers + PROBE_BYTES / sizeof(float), check->buffers, PROBE_BYTES);
-        least = MIN(least, clock_now() - start);
+        least = MIN(least, cpu_seconds() - start);
     }
     return PROBE_BYTES / least;
 }

@@ -8,23 +8,25 @@
 #include "base/macros.h"
 #include "gpu/handle.h"
 
-#define COPIES 3
+/* Short copies, so that some are undisturbed, but long enough to hide the latency. */
+#define COPY_BYTES (4 * MIB)
+#define COPIES 12
 
 static cudaError_t time_copies(int device, void *host, double *seconds)
 {
     void *memory = NULL;
     cudaError_t result;
 
-    if ((result = cudaSetDevice(device)) || (result = cudaMalloc(&memory, PROBE_BYTES)))
+    if ((result = cudaSetDevice(device)) || (result = cudaMalloc(&memory, COPY_BYTES)))
         return result;
 
     /* Without pinning the copies are slower, which is then true of this node's jobs too. */
-    bool is_pinned = cudaHostRegister(host, PROBE_BYTES, 0) == cudaSuccess;
+    bool is_pinned = cudaHostRegister(host, COPY_BYTES, 0) == cudaSuccess;
     for (int i = 0; !result && i < COPIES; i++) {
         double start = clock_now();
 
-        if (!(result = cudaMemcpy(memory, host, PROBE_BYTES, cudaMemcpyHostToDevice)))
-            result = cudaMemcpy(host, memory, PROBE_BYTES, cudaMemcpyDeviceToHost);
+        if (!(result = cudaMemcpy(memory, host, COPY_BYTES, cudaMemcpyHostToDevice)))
+            result = cudaMemcpy(host, memory, COPY_BYTES, cudaMemcpyDeviceToHost);
         *seconds = MIN(*seconds, clock_now() - start);
     }
     if (is_pinned)
@@ -48,6 +50,6 @@ int distspawn_private_survey_gpus(const distspawn_t *ds, void *buffer, struct gp
         }
         slowest = MAX(slowest, seconds);
     }
-    survey->bytes_per_second = slowest > 0 ? 2.0 * PROBE_BYTES / slowest : 0;
+    survey->bytes_per_second = slowest > 0 ? 2.0 * COPY_BYTES / slowest : 0;
     return 0;
 }

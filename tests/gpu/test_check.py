@@ -89,6 +89,7 @@ def test_a_host_name_that_is_not_ascii(cluster):
 THROTTLE = "on-node {} tc qdisc replace dev eth0 root tbf rate {}mbit burst 128kb latency 50ms"
 
 
+@pytest.mark.alone
 def test_a_slow_node_is_told_from_its_partners(boot):
     cluster = boot("-N5")
     rates = {f"n{i}": 900 for i in range(1, 6)}
@@ -105,6 +106,7 @@ def test_a_slow_node_is_told_from_its_partners(boot):
     assert cluster.run(f"{DS} -w n2,n3,n4 {CHECK}", status=1).out.endswith("\n--exclude=n4\n")
 
 
+@pytest.mark.alone
 def test_a_slow_gpu_and_nodes_that_differ(boot):
     need(GPU_DOUBLE_LIBRARY.exists(), "NCCL")
     cluster = boot("-N3 --gpus 1,1,2")

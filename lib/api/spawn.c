@@ -12,7 +12,6 @@
 #include "launch/bind.h"
 
 #define ARGUMENTS_MAX 64
-#define VARIABLES_MAX 64
 
 struct job {
     distspawn_worker_t *function;
@@ -50,26 +49,39 @@ static int work(const struct worker_group *worker_group)
 
 /* What a single worker changes in the calling process, to be restored afterwards. */
 struct undo {
-    int count;
-    const char *names[VARIABLES_MAX];
-    char *values[VARIABLES_MAX];
+    struct buffer variables; /* of struct saved_variable, in the order of the changes */
     struct idset cpus, numa;
     int policy;
+};
+
+struct saved_variable {
+    char name[64];
+    char *value;
 };
 
 static int set_undoably(const struct env *env, const char *name, const char *value)
 {
     struct undo *undo = env->context;
     const char *old = getenv(name);
-    char *copy = old ? strdup(old) : NULL;
+    struct saved_variable saved = {.value = old ? strdup(old) : NULL};
 
-    if ((old && !copy) || undo->count == VARIABLES_MAX) {
-        free(copy);
+    text_copy(saved.name, sizeof saved.name, name);
+    if ((old && !saved.value) || !buffer_append(&undo->variables, &saved, sizeof saved)) {
+        free(saved.value);
         return error_no_memory();
     }
-    undo->names[undo->count] = name;
-    undo->values[undo->count++] = copy;
     return process_env.set(&process_env, name, value);
+}
+
+static void restore_variables(struct buffer *variables)
+{
+    struct saved_variable *saved = (struct saved_variable *)variables->bytes;
+
+    for (size_t i = variables->size / sizeof *saved; i-- > 0;) {
+        process_env.set(&process_env, saved[i].name, saved[i].value);
+        free(saved[i].value);
+    }
+    buffer_clear(variables);
 }
 
 static int run_in_caller(struct worker_group *worker_group, int *failed_rank)
@@ -91,10 +103,7 @@ static int run_in_caller(struct worker_group *worker_group, int *failed_rank)
     char error[ERROR_MAX];
     text_copy(error, sizeof error, error_text());
     distspawn_finalize(ds);
-    while (undo.count-- > 0) {
-        process_env.set(&process_env, undo.names[undo.count], undo.values[undo.count]);
-        free(undo.values[undo.count]);
-    }
+    restore_variables(&undo.variables);
     sched_setaffinity(0, sizeof undo.cpus, (cpu_set_t *)&undo.cpus);
     set_mempolicy(undo.policy, undo.numa.words, IDSET_LIMIT);
     return rc < 0 ? error_set(-rc, "%s", error) : 0;

@@ -54,20 +54,21 @@ static const struct process *descend(const struct process_tree *tree, const stru
     return largest ? largest : top;
 }
 
-static void find_main(struct process_tree *tree, pid_t worker)
+static const struct process *find_main(struct process_tree *tree, pid_t worker)
 {
     static const char *const group_threads[] = {"gloo_", "pt_gloo", "pt_nccl", NULL};
 
     /* A process that has joined the job is the one, whatever lies above it. */
-    for (int i = 0; !tree->main && i < tree->count; i++) {
+    for (int i = 0; i < tree->count; i++) {
         counter_reader_open(&tree->counters, tree->processes[i].pid);
         tree->has_torch_group = process_find_thread(&tree->processes[i], group_threads) > 0;
         if (tree->counters.count > 0 || tree->has_torch_group)
-            tree->main = &tree->processes[i];
+            return &tree->processes[i];
     }
-    for (int i = 0; !tree->main && i < tree->count; i++)
+    for (int i = 0; i < tree->count; i++)
         if (tree->processes[i].pid == worker)
-            tree->main = descend(tree, &tree->processes[i]);
+            return descend(tree, &tree->processes[i]);
+    return NULL;
 }
 
 static int compare_depth(const void *first, const void *second)
@@ -94,10 +95,9 @@ void process_tree_open(struct process_tree *tree, const struct buffer *descendan
             tree->count += buffer_append(&tree->memory, &all[i], sizeof *all);
     buffer_clear(&helpers);
     tree->processes = (struct process *)tree->memory.bytes;
-    if (!tree->processes)
-        return;
-    qsort(tree->processes, tree->count, sizeof *all, compare_depth);
-    find_main(tree, worker);
+    if (tree->count > 0)
+        qsort(tree->processes, tree->count, sizeof *all, compare_depth);
+    tree->main = find_main(tree, worker);
 }
 
 void process_tree_close(struct process_tree *tree)

@@ -62,6 +62,8 @@ def pytest_collection_modifyitems(items):
         position = SLOWEST_FIRST.index(folder) if folder in SLOWEST_FIRST else len(SLOWEST_FIRST)
         return not item.get_closest_marker("alone"), position
 
+    if not os.environ.get("DISTSPAWN_SOAK"):
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
     items.sort(key=lateness)
 
 

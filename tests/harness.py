@@ -56,6 +56,11 @@ def need(condition, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def soak(*values, **options):
+    """A case of a parametrized test that runs only under DISTSPAWN_SOAK."""
+    return pytest.param(*values, marks=pytest.mark.soak, **options)
+
+
 def need_torch():
     need(PYTHON.exists(), "PyTorch, which contrib/quickstart test installs")
 

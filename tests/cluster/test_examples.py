@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 
-from harness import BUILD, EXAMPLES, PYTHON, code_blocks, need_torch
+from harness import BUILD, EXAMPLES, PYTHON, code_blocks, need_torch, soak
 
 
 @pytest.mark.parametrize(
     ("script", "expected"),
     [
-        ((EXAMPLES / "ddp.sbatch").read_text(), "trained on 4 ranks"),
+        soak((EXAMPLES / "ddp.sbatch").read_text(), "trained on 4 ranks"),
         ((EXAMPLES / "ddp2.sbatch").read_text(), "2 nodes learnt y = 3.000x + 1.000"),
         (code_blocks("README.md", "bash")[-1], "trained on 4 ranks"),
     ],

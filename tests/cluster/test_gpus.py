@@ -1,5 +1,7 @@
 """Which GPUs and cores tasks get. GPUs are stand-ins, and topologies are generated."""
 
+import os
+
 import pytest
 
 from harness import DS
@@ -117,7 +119,8 @@ def test_gpus_that_slurm_spreads_unevenly(cluster):
     ],
 )
 def test_no_advice_repeats_what_was_given(cluster, launch, given):
-    describe(cluster, 1, 1, 1, 1)
+    far = os.cpu_count()
+    describe(cluster, *[far] * 4, packages=far + 1)
     (message,) = cluster.run(f"{launch} --distspawn={WORDS} -n1 true").messages
     assert "cannot have cores near GPU 0" in message and given not in message
 

@@ -17,6 +17,7 @@ from harness import (
     need,
     need_torch,
     run,
+    soak,
     until_up,
 )
 
@@ -42,16 +43,16 @@ def on_mpi(cluster):
 @pytest.mark.parametrize(
     ("fault", "shown"),
     [
-        ("lock 0 3", r"blocked +in_lock \(hanging.py"),
+        soak("lock 0 3", r"blocked +in_lock \(hanging.py"),
         ("spin 1 3", r"running +in_spin \(hanging.py"),
-        ("c 3 3", r"running +in_c \(hanging.py"),
+        soak("c 3 3", r"running +in_c \(hanging.py"),
         (
             "loader 2 3",
             r"in_loader .*\n(.*child.*\n)*  +child \d+ +in_read .* < (Shards.)?__getitem__",
         ),
         ("barrier 1 3", r"waiting +barrier < in_barrier"),
         ("read 0 -1", r"init_process_group(.*\n)+.*blocked +in_read"),
-        ("poll 3 -1", r"init_process_group(.*\n)+.*in_poll"),
+        soak("poll 3 -1", r"init_process_group(.*\n)+.*in_poll"),
     ],
 )
 def test_a_hang_of_pytorch(cluster, fault, shown):
@@ -107,7 +108,9 @@ def test_a_silent_node(boot, cause, cure):
     assert "Ranks 2-3 on n2 do not answer" in expect_hang(cluster, job, 2)
 
 
-@pytest.mark.parametrize("how", ["even 0 3", "save 0 3", "load 2 3", "import 1 -1", "compiler 3 3"])
+@pytest.mark.parametrize(
+    "how", [soak("even 0 3"), "save 0 3", soak("load 2 3"), "import 1 -1", "compiler 3 3"]
+)
 def test_a_healthy_job_of_pytorch(cluster, how):
     need_torch()
     command = f"{PINNED} {HANGING_TORCH} {how} {HEALTHY_SECONDS}"

@@ -16,6 +16,7 @@ from harness import (
     and_wait,
     need,
     need_torch,
+    soak,
     with_program,
 )
 
@@ -82,7 +83,7 @@ def bytes_sent(cluster, interface):
     return int(line.split(":")[1].split()[8])
 
 
-@pytest.mark.parametrize("own_address", ["127.0.1.1", "172.17.0.1"])
+@pytest.mark.parametrize("own_address", [soak("127.0.1.1"), "172.17.0.1"])
 def test_own_name_means_loopback_or_dockers_bridge(boot, own_address):
     make_workstations(cluster := boot(), own_address)
     # Not even srun's address shows rank 0's node its way out.
@@ -102,7 +103,7 @@ def test_a_sound_name_is_left_to_gloo(cluster):
     assert cluster.tasks(f"{DS} -N2").values("GLOO_SOCKET_IFNAME") == "- -"
 
 
-@pytest.mark.parametrize(("kind", "start"), [("ipv4", "10."), ("ipv6", "fd")])
+@pytest.mark.parametrize(("kind", "start"), [soak("ipv4", "10."), ("ipv6", "fd")])
 def test_names_do_not_resolve(boot, kind, start):
     cluster = boot(f"--addresses {kind}")
     cluster.run("on-node n2 getent hosts n1", status=FAILURE)
@@ -149,7 +150,7 @@ def test_names_do_not_resolve_and_there_is_no_plugin(boot, knows_own_name):
     assert ["give n1's address with -o addr=" in line for line in messages] == [True, True]
 
 
-@pytest.mark.parametrize(("prefix", "flags"), [("192.168.9.", ""), ("fd99::", "nodad")])
+@pytest.mark.parametrize(("prefix", "flags"), [("192.168.9.", ""), soak("fd99::", "nodad")])
 def test_second_interface(boot, prefix, flags):
     cluster = boot()
     cluster.run(f"{cluster.script('network', SECOND_NETWORK)} {prefix} {flags}")

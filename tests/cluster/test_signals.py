@@ -1,7 +1,6 @@
 """Signals from outside reach a rank as they would a bare task, and nobody is blamed for them."""
 
 import json
-import os
 
 import pytest
 
@@ -178,20 +177,21 @@ def test_a_second_ctrl_c_ends_the_rest(cluster):
     assert result.messages == []
 
 
-if os.environ.get("DISTSPAWN_SOAK"):
+@pytest.mark.soak
+def test_a_long_grace_time_is_not_cut_short(boot):
+    expect_checkpoint_despite_preemption(boot, "", 330)
 
-    def test_a_long_grace_time_is_not_cut_short(boot):
-        expect_checkpoint_despite_preemption(boot, "", 330)
 
-    @pytest.mark.parametrize("launch", ["plugin", "run"])
-    def test_ranks_that_wait_for_good_after_a_signal(cluster, launch):
-        """Rank 0 writes for half a minute, which puts off the end by as much."""
-        job = cluster.script(
-            "job",
-            "((RANK)) || trap 'for i in {1..30}; do echo; sleep 1; done; exec sleep 9999' USR1\n"
-            "touch up$RANK; sleep 9999 & wait",
-        )
-        send = "kill -USR1 $!"
-        command = f"{launch_of(launch)} {job} & {until_up()}; {send}; wait $!; echo $SECONDS"
-        result = cluster.run(command, timeout=500)
-        assert "five minutes without progress" in result.err and int(result.out) >= 330
+@pytest.mark.soak
+@pytest.mark.parametrize("launch", ["plugin", "run"])
+def test_ranks_that_wait_for_good_after_a_signal(cluster, launch):
+    """Rank 0 writes for half a minute, which puts off the end by as much."""
+    job = cluster.script(
+        "job",
+        "((RANK)) || trap 'for i in {1..30}; do echo; sleep 1; done; exec sleep 9999' USR1\n"
+        "touch up$RANK; sleep 9999 & wait",
+    )
+    send = "kill -USR1 $!"
+    command = f"{launch_of(launch)} {job} & {until_up()}; {send}; wait $!; echo $SECONDS"
+    result = cluster.run(command, timeout=500)
+    assert "five minutes without progress" in result.err and int(result.out) >= 330

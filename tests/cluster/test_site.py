@@ -110,7 +110,9 @@ def test_slurmctld_has_no_complaint(boot):
         for job in ("", "salloc -N2 -n4"):
             cluster.run(f"{job} {DS}={words} -N2 -n4 {FAIL.format(60)}", status=FAILURE)
     assert "REQUEST_FED_INFO" not in cluster.run("sdiag").out
-    log = cluster.run("sed -n '/JobId=1/,$p' $CLUSTER_DIR/log/slurmctld | grep -v state").out
+    # A new cluster has no state files, and any srun may be gone when it is told that its job is.
+    usual = "state|SRUN_JOB_COMPLETE"
+    log = cluster.run(f"sed -n '/JobId=1/,$p' $CLUSTER_DIR/log/slurmctld | grep -vE '{usual}'").out
     assert "JobId=9" in log
     assert re.findall(".*(?:error|[Ii]nvalid|violation|not found).*", log) == []
 

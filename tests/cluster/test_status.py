@@ -18,6 +18,7 @@ from harness import (
     launch_of,
     need,
     need_torch,
+    soak,
     until_up,
     while_running,
 )
@@ -68,7 +69,7 @@ def test_a_blocked_rank_of_the_library(cluster, launch):
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("program", [HANGING, f"env DDP=1 {HANGING_TORCH}"], ids=["C", "DDP"])
+@pytest.mark.parametrize("program", [HANGING, soak(f"env DDP=1 {HANGING_TORCH}")], ids=["C", "DDP"])
 def test_a_slow_rank_and_an_even_job(cluster, program):
     need_torch()
     text, answer = ask(cluster, f"{PINNED} {program} slow 3 1")

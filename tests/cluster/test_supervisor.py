@@ -35,7 +35,9 @@ def test_as_under_a_bare_srun(cluster, arguments):
     cluster.script("prolog", "echo export FROM_PROLOG=1")
     (cluster.cwd / "programs").write_text("0 echo first\n1-2 echo other %t\n")
     (cluster.cwd / "copies").mkdir()
-    bare, ours = (cluster.run(f"echo typed | {srun} {arguments}") for srun in ("srun", DS))
+    # Slurm sometimes aborts a step that leaves its input unread.
+    typed = "echo typed |" if "read" in arguments or "cat" in arguments else "</dev/null"
+    bare, ours = (cluster.run(f"{typed} {srun} {arguments}") for srun in ("srun", DS))
     assert bare.out + bare.err
     assert sorted(ours.out.splitlines()) == sorted(bare.out.splitlines())
     assert sorted(ours.err.splitlines()) == sorted(bare.err.splitlines())

@@ -13,6 +13,7 @@ from harness import (
     RUN,
     launch_of,
     need_torch,
+    soak,
     until_up,
 )
 
@@ -44,8 +45,17 @@ def test_peers_that_die_first_are_not_blamed(cluster, launch, how):
     assert last == result.messages[-1]
 
 
-@pytest.mark.parametrize("launch", ["plugin", "run"])
-@pytest.mark.parametrize("how", ["finally", "slow", "reset"])
+@pytest.mark.parametrize(
+    ("launch", "how"),
+    [
+        ("plugin", "finally"),
+        ("run", "slow"),
+        ("plugin", "reset"),
+        soak("run", "finally"),
+        soak("plugin", "slow"),
+        soak("run", "reset"),
+    ],
+)
 def test_pytorch(cluster, launch, how):
     need_torch()
     result = cluster.run(f"{launch_of(launch)} {FAULTY_TORCH} {how} 1", FAILURE, timeout=180)

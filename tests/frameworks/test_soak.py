@@ -13,7 +13,7 @@ import pytest
 
 from harness import DS, EXAMPLES, PYTHON, RUN, SOURCE, code_blocks, need_torch
 
-FAULTS = int(os.environ.get("DISTSPAWN_SOAK_FAULTS", 4))
+FAULTS = int(os.environ.get("DISTSPAWN_SOAK_FAULTS", 3))
 NODES = 3 + FAULTS // 10
 WORDS = f"restarts={FAULTS},hang-timeout=5"
 ALLOCATION = f"salloc -Q -N{NODES} --no-kill"

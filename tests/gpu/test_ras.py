@@ -1,5 +1,7 @@
 """Hangs that only NCCL's RAS can explain, on the real NCCL over the CUDA stand-in."""
 
+import json
+
 import pytest
 
 from harness import BUILD, DS, RUN, STATUS, real_nccl, while_running
@@ -17,8 +19,10 @@ def test_a_rank_that_is_behind_fails_the_job(cluster, nccl):
 @pytest.mark.parametrize(("nccl", "behind"), [("installed", -1), ("old", 1)])
 def test_without_counts_that_differ_spinning_ranks_are_left_alone(cluster, nccl, behind):
     job = f"{DS}=hang-timeout=2 {STEP} {real_nccl(nccl)} {BEHIND} {behind}"
-    out = cluster.run(while_running(job, f"sleep 6; {STATUS}; kill -0 $job"), timeout=120).out
-    assert "singles out no rank" in out
+    out = cluster.run(
+        while_running(job, f"sleep 6; {STATUS} --json; kill -0 $job"), timeout=120
+    ).out
+    assert json.loads(out)["suspects"] == []
 
 
 def test_a_rank_that_is_absent(cluster):

@@ -222,6 +222,7 @@ def test_staged_path_on_the_gpu_double(cluster, play):
     assert column(cluster.run(step).records, "values") == [[1.0]] * 3
 
 
+@pytest.mark.soak
 def test_lightning_example(cluster, python):
     shutil.copy(EXAMPLES / "lightning_hook.py", cluster.cwd)
     # The stand-in GPUs are on no PCI bus, which bind=strict would refuse.

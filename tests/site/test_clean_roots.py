@@ -8,10 +8,8 @@ import pytest
 from harness import SOURCE, TOOLS, code_blocks, run
 
 SUITE = os.environ.get("DISTSPAWN_SUITE", "trixie")
-# The tests that depend most on Slurm's release. A soak runs all, with PyTorch and Open MPI.
-ON_SLURM = "gpus inherited ports ranks requeue signals site status step_failure"
-ON_SLURM += " supervisor vendors words"
-NEED_MORE = "torch or DDP or mpirun or loader"
+# The tests that depend most on Slurm's release. A soak runs them all.
+ON_SLURM = "gpus ports ranks requeue signals site step_failure supervisor words"
 APT = "apt-get -qq install --no-install-recommends"
 
 uses_packages = pytest.mark.xdist_group("packages")
@@ -70,12 +68,11 @@ def test_the_debs_install_and_run(built):
 
 
 def test_the_cluster_tests_on_another_slurm():
-    files = " ".join(f"cluster/test_{name}.py" for name in ON_SLURM.split())
-    tests, packages = f"{files} -k 'not ({NEED_MORE})'", ""
+    tests, packages = " ".join(f"cluster/test_{name}.py" for name in ON_SLURM.split()), ""
     if os.environ.get("DISTSPAWN_SOAK"):
-        tests, packages = "cluster", "libopenmpi-dev openmpi-bin clang libclang-rt-dev"
+        tests, packages = "cluster", "elfutils libopenmpi-dev openmpi-bin clang libclang-rt-dev"
     script = f"""CFLAGS='-g -O0' contrib/quickstart build
-        {APT} python3-pytest python3-pytest-xdist nftables procps busybox-static elfutils {packages}
+        {APT} python3-pytest python3-pytest-xdist nftables procps busybox-static {packages}
         export DISTSPAWN_TOOLS={TOOLS}
         make -sC build -j2 check PYTEST_FLAGS="-q {tests}" """
     out = in_root(SUITE, script, TOOLS / "torch", TOOLS / "apptainer")

@@ -9,7 +9,7 @@ AM_LDFLAGS = $(HARDENING_LDFLAGS)
 uninstalled = $(AM_LDFLAGS) -no-install
 
 # Enough to show that the tarball is whole.
-AM_DISTCHECK_CONFIGURE_FLAGS = PYTEST_FLAGS='-q unit cluster/test_ranks.py'
+AM_DISTCHECK_CONFIGURE_FLAGS = PYTEST_FLAGS='-q unit/test_docs.py cluster/test_ranks.py'
 
 bin_PROGRAMS =
 noinst_PROGRAMS =

@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from harness import DS, EXAMPLES, PYTHON, RUN, SCENARIO, TORCHRUN, need, need_torch, run
+from harness import DS, EXAMPLES, PYTHON, RUN, SCENARIO, TORCHRUN, need, need_torch, run, soak
 
 PMIX = "srun --mpi=pmix"
 PER_NODE = "srun --mpi=pmix -w n1,n2 -N2 --ntasks-per-node=1 -c2"
@@ -90,7 +90,10 @@ def weights_of_one_process(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("weights")
-@pytest.mark.parametrize("name", LAUNCHERS)
+@pytest.mark.parametrize(
+    "name",
+    ["plugin", "srun run", "torchrun", *map(soak, ["plugin and pmix", "run", "srun torchrun"])],
+)
 def test_one_ddp_script_gets_the_weights_of_one_process(cluster, weights_of_one_process, name):
     result = cluster.run(f"{LAUNCHERS[name]} {PYTHON} {EXAMPLES}/ddp.py weights", timeout=120)
     assert f"trained on {SIZES[name]} ranks" in result.out

@@ -79,7 +79,7 @@ def test_a_slow_rank_and_an_even_job(cluster, program):
 
 
 def test_when_all_ranks_look_alike(cluster):
-    text, answer = ask(cluster, f"{PINNED} {SLEEP}", first="sleep 0.5")
+    text, answer = ask(cluster, f"{PINNED} {SLEEP}", first="sleep 3")
     assert answer["suspects"] == [] and "singles out no rank" in text and "ranks 0-3 " in text
 
 

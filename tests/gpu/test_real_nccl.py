@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from harness import BUILD, DS, real_nccl
+from harness import BUILD, DS, real_nccl, soak
 
 COMMUNICATOR = BUILD / "tests/gpu/communicator"
 TWO_BY_TWO = "-N2 -n4 --gpus-per-node=2"
@@ -13,6 +13,7 @@ VERSIONS = ["installed", "old", "new"]
 SHORT_TIMEOUT = "export INIT=timeout=10"
 
 every_version = pytest.mark.parametrize("nccl", VERSIONS)
+oldest_and_newest = pytest.mark.parametrize("nccl", [soak("installed"), "old", "new"])
 
 
 def play(cluster, arguments, nccl="installed", step=TWO_BY_TWO, first=""):
@@ -62,7 +63,7 @@ def test_other_layouts(cluster, step, size, scope, first):
     assert codes(play(cluster, f"ordinary {scope}", step=step, first=first)) == [0] * size
 
 
-@every_version
+@oldest_and_newest
 @pytest.mark.parametrize(
     "fault", ["3 init", "1 split", "2 first ours", "3 first plain", "3 later ours", "0 later plain"]
 )
@@ -72,7 +73,7 @@ def test_a_dead_rank(cluster, nccl, fault):
     assert all(f"rank {fault[0]} on" in rank["error"] for rank in ranks)
 
 
-@every_version
+@oldest_and_newest
 @pytest.mark.parametrize(
     "fault", ["3 later send", "0 first receive", "2 later loop", "3 graph ours"]
 )
@@ -120,7 +121,7 @@ def test_exit_without_finalize(cluster, nccl):
     assert codes(play(cluster, "exits", nccl)) == [0] * 4
 
 
-@every_version
+@oldest_and_newest
 @pytest.mark.parametrize(
     ("setting", "code"), [("non-blocking", 0), ("network", errno.EIO), ("garbage", errno.EINVAL)]
 )

@@ -21,6 +21,7 @@ from harness import (
     need,
     need_torch,
     run,
+    soak,
 )
 from topologies import Machine, gpus
 
@@ -190,8 +191,8 @@ def test_process_group(cluster, play, launcher, size):
     ("launcher", "devices", "backend"),
     [
         (f"{DS} -N1 -n2 --gpus-per-task=2", [0, 2], "nccl"),
-        (f"{DS}=isolate,share -N2 -n3 --gpus-per-task=1", [0, 0, 0], "nccl"),
-        (f"{DS}=share -N1 -n3 -O --gpus-per-node=2", [0, 1, 0], "gloo"),
+        soak(f"{DS}=isolate,share -N2 -n3 --gpus-per-task=1", [0, 0, 0], "nccl"),
+        soak(f"{DS}=share -N1 -n3 -O --gpus-per-node=2", [0, 1, 0], "gloo"),
         (f"{DS}=share -N2 -n3 --gpus-per-node=1", [0, 0, 0], "gloo"),  # only n1 shares
         (
             f"{DS}=node -N1 --gpus-per-node=2 {TORCHRUN} --nproc-per-node=2 --no-python",

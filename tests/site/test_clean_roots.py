@@ -29,10 +29,7 @@ def built(tmp_path_factory):
     script = f"""export CFLAGS=-O0 DEB_CFLAGS_SET=-O0
         {first}
         {code_blocks("docs/admins.md", "sh")[0]}
-        {APT} rpm
-        contrib/packaging/build rpm build/distspawn-*.tar.gz
-        rpm -qp --requires --list distspawn-slurm-*.rpm
-        mv ./*.deb ./*.rpm {folder}"""
+        mv ./*.deb {folder}"""
     return in_root("bookworm", script, folder), folder
 
 
@@ -43,9 +40,15 @@ def test_the_readmes_first_command(built):
     assert re.search(r"rank \d.* n1", out) and re.search(r"rank \d.* n2", out)
 
 
+@pytest.mark.soak
 @uses_packages
-def test_the_rpm_is_tied_to_its_slurm(built):
-    out, _ = built
+def test_the_rpm_is_tied_to_its_slurm():
+    script = f"""contrib/quickstart build
+        make -C build dist
+        {APT} rpm
+        contrib/packaging/build rpm build/distspawn-*.tar.gz
+        rpm -qp --requires --list distspawn-slurm-*.rpm"""
+    out = in_root("bookworm", script)
     assert "slurm >= 22.05\nslurm < 22.06\n" in out and "plugstack.conf.d/zz-distspawn.conf" in out
 
 

@@ -67,10 +67,11 @@ void slurmstepd_open(spank_t spank, bool is_requested, int count, char *const si
 
     if (!step_identify(&step.id, spank))
         return;
-    if (spank_get_item(spank, S_JOB_ARGV, &(int){0}, &argv) == ESPANK_SUCCESS && argv)
+    active = read_options(&env, is_requested, count, site_words);
+    if (active && spank_get_item(spank, S_JOB_ARGV, &(int){0}, &argv) == ESPANK_SUCCESS && argv)
         step.program = program_identify(argv);
     /* MPI's ranks would inherit the daemon's rank and binding. */
-    active = !step.program.is_mpi_daemon && read_options(&env, is_requested, count, site_words);
+    active &= !step.program.is_mpi_daemon;
     if (!active) {
         srun_vars_clear(&env);
     } else if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, step.endings) < 0 ||

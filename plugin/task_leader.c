@@ -189,7 +189,7 @@ static bool is_passive(const struct task *task, const struct request *request)
 
     return step->options.is_by_default &&
            (step->visible.count < (is_uneven ? request->task_count : most_tasks_on_a_node(task)) ||
-            (step->hints & HINT_PTY));
+            (step->hints & HINT_PTY) || step->program.launcher);
 }
 
 static int load_topology(const struct task *task)

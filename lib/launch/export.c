@@ -175,7 +175,9 @@ static void export_resources(struct writer *writer, const struct launch *launch)
      */
     text_format(threads, sizeof threads, "%d",
                 task->gpu_count > 0 && launch->local_size > 1 ? 1 : task->core_count);
-    supply(writer, "OMP_NUM_THREADS", threads);
+    /* torchrun would give each of its ranks that many, and its user has not asked for us. */
+    if (!(launch->options->is_by_default && launch->program.launcher))
+        supply(writer, "OMP_NUM_THREADS", threads);
     set(writer, "DISTSPAWN_DETERMINISTIC", launch->options->deterministic ? "1" : NULL);
     if (launch->options->deterministic) {
         set_default(writer, "CUBLAS_WORKSPACE_CONFIG", ":4096:8");

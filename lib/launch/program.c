@@ -11,8 +11,8 @@
 /* These are patterns for the last part of a path. */
 #define MPI_DAEMONS "@(orted|prted|hydra_pmi_proxy|hydra_bstrap_proxy|pmi_proxy)"
 #define CONTAINERS "@(apptainer|singularity)"
-#define WRAPPERS                                                                              \
-    "@(env|nice|nohup|numactl|stdbuf|taskset|time|timeout|bash|sh|zsh|python*([0-9.])|conda|" \
+#define WRAPPERS                                                                      \
+    "@(env|nice|nohup|numactl|stdbuf|taskset|time|timeout|bash|sh|zsh|python*|conda|" \
     "mamba|micromamba|pixi|poetry|uv|apptainer|singularity|shifter)"
 
 static const struct {

@@ -40,6 +40,9 @@ def test_default_binds_and_supervises_only_what_looks_like_training(boot):
         assert set(cluster.run(f"srun {step} {PARENT}").out.split()) == {"slurmstepd"}
     result = cluster.run(f"srun -N2 -n4 {FAIL.format('0.5; echo done')}", status=7)
     assert (result.out.split(), result.messages) == (["done"] * 3, [])
+    torchrun = cluster.script("torchrun", 'exec "$@"')
+    (task,) = cluster.tasks(f"srun --gres=gpu:2 {torchrun}")
+    assert task["RANK"] == "0" and not task.keys() & {"DISTSPAWN_SUPERVISOR", "OMP_NUM_THREADS"}
     assert cluster.run(f"{DS} {PARENT}").out.split() == ["distspawn-super"]
     assert cluster.tasks(and_wait("sbatch -N2 --wrap 'srun PROBE'")).values("RANK") == "0 1"
     assert cluster.tasks("salloc --distspawn=off srun").values("RANK") == "-"

@@ -13,7 +13,10 @@
 extern "C" {
 #endif
 
-/* This process's place in a job. For one thread at a time, and not for a child of fork. */
+/*
+ * This process's place in a job, or in a group of its ranks. A handle is for one thread at a time,
+ * but different handles may be used at once. None is for a child of fork.
+ */
 typedef struct distspawn distspawn_t;
 
 enum distspawn_scope { DISTSPAWN_TASK, DISTSPAWN_NODE, DISTSPAWN_WORLD };
@@ -24,10 +27,21 @@ enum distspawn_type {
     DISTSPAWN_F16,
     DISTSPAWN_BF16,
     DISTSPAWN_I32,
-    DISTSPAWN_I64
+    DISTSPAWN_I64,
+    DISTSPAWN_I8,
+    DISTSPAWN_U8
 };
 
-enum distspawn_op { DISTSPAWN_SUM, DISTSPAWN_MEAN, DISTSPAWN_MIN, DISTSPAWN_MAX };
+enum distspawn_op {
+    DISTSPAWN_SUM,
+    DISTSPAWN_MEAN,
+    DISTSPAWN_MIN,
+    DISTSPAWN_MAX,
+    DISTSPAWN_PRODUCT,
+    DISTSPAWN_AND, /* these three are bitwise, and take integers only */
+    DISTSPAWN_OR,
+    DISTSPAWN_XOR
+};
 
 /*
  * Joins the job, whose ranks must all call it. With no launcher the program is rank 0 of 1.
@@ -41,7 +55,18 @@ enum distspawn_op { DISTSPAWN_SUM, DISTSPAWN_MEAN, DISTSPAWN_MIN, DISTSPAWN_MAX 
  */
 int distspawn_init(distspawn_t **out, const char *options);
 
-/* Leaves the job. Accepts NULL and a handle that has failed. Waits a few seconds at most. */
+/*
+ * A collective of the WORLD. Ranks of one color get a handle whose WORLD is themselves, ordered by
+ * key and then by their rank in ds; a negative color gets NULL. Its NODE is those of them that
+ * share a node.
+ *
+ * The group has the timeout of ds, but is otherwise independent: it fails, is interrupted and is
+ * finalized by itself, before or after ds. Its errors name ranks by their numbers in the whole job.
+ */
+int distspawn_split(distspawn_t *ds, int color, int key, distspawn_t **out);
+
+/* Leaves the job or the group. Accepts NULL and a handle that has failed. Waits a few seconds at
+ * most. */
 void distspawn_finalize(distspawn_t *ds);
 
 /*
@@ -95,11 +120,26 @@ int distspawn_allgather(distspawn_t *ds, enum distspawn_scope scope, const void 
  * in may equal out, but may not overlap it otherwise. Neither need be aligned.
  *
  * Every rank gets the same bits, and so does another run on the same layout. 16-bit floats are
- * accumulated as F32 and rounded once. NaN propagates, through MIN and MAX too. Integer sums wrap,
- * and the MEAN of integers is refused.
+ * accumulated as F32 and rounded once. NaN propagates, through MIN and MAX too. Integer sums and
+ * products wrap, and the MEAN of integers is refused.
  */
 int distspawn_allreduce(distspawn_t *ds, enum distspawn_scope scope, const void *in, void *out,
                         size_t count, enum distspawn_type type, enum distspawn_op op);
+
+/*
+ * in holds count elements for each rank of the scope, in order. out receives the reduction of this
+ * rank's part, by the rules of distspawn_allreduce. out may be that part of in.
+ */
+int distspawn_reduce_scatter(distspawn_t *ds, enum distspawn_scope scope, const void *in, void *out,
+                             size_t count, enum distspawn_type type, enum distspawn_op op);
+
+/*
+ * in holds a part for each rank of the scope, one after another, with the sizes in in_bytes. out
+ * receives a part from each rank in the same way, with the sizes in out_bytes. They may not
+ * overlap. If a rank expects another size than it is sent, all fail with -EPROTO.
+ */
+int distspawn_alltoall(distspawn_t *ds, enum distspawn_scope scope, const void *in,
+                       const size_t in_bytes[], void *out, const size_t out_bytes[]);
 
 /*
  * DDP2: reduces in place over the replicas that this task drives, then the node, then the job, as
@@ -117,6 +157,20 @@ int distspawn_allreduce_replicas(distspawn_t *ds, enum distspawn_scope scope,
  */
 int distspawn_weighted_mean(distspawn_t *ds, enum distspawn_scope scope, double *values,
                             size_t count, double weight);
+
+/*
+ * Messages between two ranks of the WORLD, which fail as collectives do. Unlike other functions,
+ * these two may be called from several threads at once, and during a collective.
+ *
+ * A receive takes the oldest message from that rank with that tag, which is not negative. If the
+ * message is not of the same size, that is -EPROTO. It returns the sender's rank.
+ *
+ * A send returns once the buffer may be used again. A large one waits until the other rank is in
+ * some send or receive on this handle, so two ranks may both send before they receive.
+ */
+#define DISTSPAWN_ANY_RANK (-1)
+int distspawn_send(distspawn_t *ds, const void *buffer, size_t bytes, int to, int tag);
+int distspawn_receive(distspawn_t *ds, void *buffer, size_t bytes, int from, int tag);
 
 /* What a spawned process runs. It returns 0 for success, and does not finalize the handle. */
 typedef int distspawn_worker_t(distspawn_t *ds, void *argument);

@@ -1,4 +1,4 @@
-/* What libdistspawn exports for libdistspawn-nccl and the command, which are installed with it. */
+/* What libdistspawn exports for libdistspawn-nccl, the command and the Python package. */
 #pragma once
 
 #include <errno.h>
@@ -9,6 +9,20 @@
 /* Sets this thread's last error, and returns -code. */
 int distspawn_private_error(int code, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* Gives all the bytes of every rank, in order, where each passes as many. 0 or a negative errno. */
+typedef int distspawn_private_allgather_t(void *context, const void *mine, void *all, size_t bytes);
+
+/*
+ * Makes a group of ranks that have their own way to meet, such as PyTorch's store. It needs no
+ * distspawn_init. job_rank is what errors call this rank. allgather is called a few times, on this
+ * thread, and not after this returns.
+ */
+int distspawn_private_join(distspawn_t **out, int rank, int size, int job_rank, double timeout,
+                           distspawn_private_allgather_t *allgather, void *context);
+
+/* Sets the timeout of later waits. */
+void distspawn_private_set_timeout(distspawn_t *ds, double seconds);
 
 /* A broadcast from the scope's rank 0 that goes through PMIx where the whole job uses that. */
 int distspawn_private_share(distspawn_t *ds, enum distspawn_scope scope, void *buffer,

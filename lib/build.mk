@@ -11,6 +11,7 @@ lib_libcore_la_SOURCES = \
 	lib/base/json.c lib/base/json.h \
 	lib/base/macros.h \
 	lib/base/text.c lib/base/text.h \
+	lib/base/wait_timer.h \
 	lib/net/link.c lib/net/link.h \
 	lib/net/listener.c lib/net/listener.h \
 	lib/net/loop.c lib/net/loop.h \

@@ -9,14 +9,17 @@ lib_libcore_la_SOURCES = \
 	lib/base/futex.h \
 	lib/base/idset.c lib/base/idset.h \
 	lib/base/json.c lib/base/json.h \
+	lib/base/limits.h \
 	lib/base/macros.h \
 	lib/base/text.c lib/base/text.h \
 	lib/base/wait_timer.h \
+	lib/net/close_on_fork.c lib/net/close_on_fork.h \
 	lib/net/link.c lib/net/link.h \
 	lib/net/listener.c lib/net/listener.h \
 	lib/net/loop.c lib/net/loop.h \
 	lib/net/message.c lib/net/message.h \
 	lib/net/network.c lib/net/network.h \
+	lib/net/poller.c lib/net/poller.h \
 	lib/net/port.c lib/net/port.h \
 	lib/net/rdma.c lib/net/rdma.h \
 	lib/net/socket.c lib/net/socket.h \
@@ -125,17 +128,30 @@ lib_libjob_la_SOURCES = \
 	lib/coll/allreduce_intranode.c \
 	lib/coll/allreduce_multinode.c \
 	lib/coll/allreduce_stages.h \
+	lib/coll/alltoall.h \
+	lib/coll/alltoall_internode.c \
+	lib/coll/alltoall_intranode.c \
 	lib/coll/call.c lib/coll/call.h \
 	lib/coll/communicator.h \
+	lib/coll/communicator_connect.c \
 	lib/coll/communicator_copy.c \
+	lib/coll/communicator_directory.c \
+	lib/coll/communicator_reduce_scatter.c \
+	lib/coll/directory.h \
 	lib/coll/hypercube.h \
 	lib/coll/internode.c lib/coll/internode.h \
 	lib/coll/internode_copy.c \
 	lib/coll/internode_rabenseifner.c \
 	lib/coll/internode_recursive_doubling.c \
+	lib/coll/internode_recursive_halving.c \
 	lib/coll/internode_ring.c \
 	lib/coll/node.c lib/coll/node.h \
 	lib/coll/node_segment.c \
+	lib/coll/node_trim.c \
+	lib/coll/p2p.c lib/coll/p2p.h \
+	lib/coll/p2p_incoming.c \
+	lib/coll/p2p_sockets.c \
+	lib/coll/p2p_state.h \
 	lib/coll/reduce_kernel.c lib/coll/reduce_kernel.h \
 	lib/coll/reduce_kernel_dispatch.h \
 	lib/coll/reduce_kernel_simd.c \
@@ -143,9 +159,12 @@ lib_libjob_la_SOURCES = \
 	lib/coll/transport.h \
 	lib/api/collective.c \
 	lib/api/failure.c \
+	lib/api/group.c \
+	lib/api/handle.c \
 	lib/api/init.c \
 	lib/api/job.h \
 	lib/api/link_timing.c \
+	lib/api/point_to_point.c \
 	lib/api/private.h \
 	lib/api/query.c \
 	lib/api/spawn.c
@@ -159,7 +178,9 @@ lib_libjob_la_SOURCES += lib/boot/pmix_absent.c
 endif
 
 if WITH_UCX
-lib_libjob_la_SOURCES += lib/coll/transport.c lib/coll/ucx.c lib/coll/ucx.h
+lib_libjob_la_SOURCES += lib/coll/transport.c lib/coll/transport_control.c \
+	lib/coll/transport_state.h lib/coll/ucx.c lib/coll/ucx.h \
+	lib/coll/ucx_worker.c lib/coll/ucx_worker.h
 else
 lib_libjob_la_SOURCES += lib/coll/transport_absent.c
 endif

@@ -38,7 +38,8 @@ tests_programs_distspawn_LDADD = $(cli_distspawn_LDADD)
 tests_programs_distspawn_LDFLAGS = $(uninstalled)
 
 check_PROGRAMS += tests/programs/properties tests/programs/scenario
-tests_programs_properties_SOURCES = tests/programs/properties.c tests/programs/expect.h \
+tests_programs_properties_SOURCES = tests/programs/properties.c tests/programs/properties.h \
+	tests/programs/properties_copy.c tests/programs/properties_reduce.c tests/programs/expect.h \
 	tests/programs/reference.h
 tests_programs_properties_LDADD = lib/libdistspawn.la -lm
 tests_programs_properties_LDFLAGS = $(uninstalled)
@@ -144,8 +145,10 @@ sanitized/%.o: %.c config.h
 sanitized/product.a: $(sanitized_objects)
 	$(AM_V_AR)rm -f $@ && $(AR) rcs $@ $^
 
-sanitized/properties: sanitized/tests/programs/properties.o sanitized/product.a
-	$(AM_V_CCLD)$(sanitize) -o $@ $< $(sanitized_libraries)
+sanitized/properties: $(patsubst %.c,sanitized/%.o,$(filter %.c,$(tests_programs_properties_SOURCES)))
+sanitized/stress: sanitized/tests/programs/stress.o
+sanitized/properties sanitized/stress: sanitized/product.a
+	$(AM_V_CCLD)$(sanitize) -o $@ $(filter %.o,$^) $(sanitized_libraries)
 
 # No fuzzer reaches Slurm, whose functions a plugin finds in its host.
 sanitized/fuzz-%: sanitized/tests/fuzz/%.o sanitized/product.a

@@ -5,14 +5,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "api/private.h"
 #include "boot/rendezvous.h"
 #include "coll/allreduce.h"
 
 #define REPLICAS_MAX 1024
-
-#define refuse(ds, code, format, ...) \
-    error_set(code, "rank %d: " format, (ds)->rank_info.rank, __VA_ARGS__)
 
 /*
  * A call is counted even if it is then refused. Otherwise this rank's next call could be matched
@@ -20,10 +16,10 @@
  */
 static inline int begin(distspawn_t *ds, struct call *call, enum distspawn_scope scope)
 {
-    if (!ds)
-        return error_set(EINVAL, "the handle is NULL; call distspawn_init first");
-    if (ds->failure || ds->comm.node.interrupted)
-        return distspawn_private_check(ds);
+    int rc = job_check_usable(ds);
+
+    if (rc < 0)
+        return rc;
     if ((unsigned)scope > DISTSPAWN_WORLD)
         return job_check_scope(scope);
     call->scope = scope;
@@ -31,36 +27,40 @@ static inline int begin(distspawn_t *ds, struct call *call, enum distspawn_scope
     return 0;
 }
 
-static inline int end(distspawn_t *ds, int rc)
+static inline int enter(distspawn_t *ds)
 {
-    counter_mark(&ds->counter, false);
+    counter_mark(ds->counter, true);
+    return node_is_of_group(&ds->comm.node) ? node_enter_call(&ds->comm.node) : 0;
+}
+
+static inline int leave(distspawn_t *ds, size_t bytes, int rc)
+{
+    if (node_is_of_group(&ds->comm.node))
+        node_leave_call(&ds->comm.node, bytes);
+    counter_mark(ds->counter, false);
     return rc < 0 ? job_fail(ds, rc) : 0;
 }
 
-/* Makes a call that may wait for other ranks. */
-#define RUN(ds, call) (counter_mark(&(ds)->counter, true), end(ds, call))
+/* Makes a call that may wait for other ranks, and passes about so many bytes through the node. */
+#define RUN(ds, bytes, call) leave(ds, bytes, enter(ds) ?: (call))
 
 static inline int scope_size(const distspawn_t *ds, const struct call *call)
 {
-    if (call->scope == DISTSPAWN_TASK)
-        return 1;
-    return call->scope == DISTSPAWN_NODE ? ds->comm.node.size : ds->rank_info.size;
+    return call->scope == DISTSPAWN_TASK ? 1 : comm_scope_size(&ds->comm, call);
 }
 
-static inline int check_array(const distspawn_t *ds, const void *array, size_t count, size_t size)
+static inline bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes)
 {
-    size_t bytes;
-
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX)
-        return refuse(ds, EOVERFLOW, "a count of %zu overflows the size of an array", count);
-    if (!array && bytes > 0)
-        return refuse(ds, EINVAL, "a buffer of %zu bytes is NULL", bytes);
-    return 0;
+    return a_bytes && b_bytes &&
+           ((uintptr_t)a - (uintptr_t)b < b_bytes || (uintptr_t)b - (uintptr_t)a < a_bytes);
 }
 
-static inline bool overlap(const void *a, const void *b, size_t bytes)
+/* Whether a part overlaps an array of one part for each rank, other than by being this rank's. */
+static inline bool is_misplaced(const distspawn_t *ds, const struct call *call, const void *part,
+                                const void *all, size_t bytes)
 {
-    return (uintptr_t)a - (uintptr_t)b < bytes || (uintptr_t)b - (uintptr_t)a < bytes;
+    return overlap(part, bytes, all, bytes * scope_size(ds, call)) &&
+           (uintptr_t)part - (uintptr_t)all != bytes * distspawn_rank(ds, call->scope);
 }
 
 int distspawn_barrier(distspawn_t *ds, enum distspawn_scope scope)
@@ -70,7 +70,7 @@ int distspawn_barrier(distspawn_t *ds, enum distspawn_scope scope)
 
     if (rc < 0 || scope_size(ds, &call) == 1)
         return rc;
-    return RUN(ds, comm_barrier(&ds->comm, &call));
+    return RUN(ds, 0, comm_barrier(&ds->comm, &call));
 }
 
 int distspawn_broadcast(distspawn_t *ds, enum distspawn_scope scope, void *buffer, size_t bytes,
@@ -84,7 +84,8 @@ int distspawn_broadcast(distspawn_t *ds, enum distspawn_scope scope, void *buffe
     if (root < 0 || root >= scope_size(ds, &call))
         return refuse(ds, EINVAL, "root %d is not among the scope's %d ranks", root,
                       scope_size(ds, &call));
-    return scope_size(ds, &call) == 1 ? 0 : RUN(ds, comm_broadcast(&ds->comm, &call, buffer));
+    return scope_size(ds, &call) == 1 ? 0
+                                      : RUN(ds, bytes, comm_broadcast(&ds->comm, &call, buffer));
 }
 
 int distspawn_private_share(distspawn_t *ds, enum distspawn_scope scope, void *buffer, size_t bytes)
@@ -95,45 +96,89 @@ int distspawn_private_share(distspawn_t *ds, enum distspawn_scope scope, void *b
     if (rc < 0 || (rc = check_array(ds, buffer, bytes, 1)) < 0 || scope_size(ds, &call) == 1)
         return rc;
     if (scope != DISTSPAWN_WORLD || ds->rank_info.settings.rendezvous != RENDEZVOUS_PMIX)
-        return RUN(ds, comm_broadcast(&ds->comm, &call, buffer));
+        return RUN(ds, bytes, comm_broadcast(&ds->comm, &call, buffer));
     /*
      * A PMIx fence would only wait for a dead or late rank, so a barrier finds such a rank first.
      */
-    counter_mark(&ds->counter, true);
-    rc = comm_barrier(&ds->comm, &call);
-    return end(ds, rc < 0 ? rc : pmix_broadcast(&ds->rank_info, buffer, bytes));
+    return RUN(ds, 0,
+               comm_barrier(&ds->comm, &call) ?: pmix_broadcast(&ds->rank_info, buffer, bytes));
+}
+
+static inline int allgather(distspawn_t *ds, struct call *call, enum distspawn_scope scope,
+                            const void *mine, void *all)
+{
+    size_t bytes = call->count;
+    int rc = begin(ds, call, scope);
+
+    if (rc < 0 || (rc = check_array(ds, all, bytes, scope_size(ds, call))) < 0 ||
+        (rc = check_array(ds, mine, bytes, 1)) < 0)
+        return rc;
+    if (is_misplaced(ds, call, mine, all, bytes))
+        return refuse(ds, EINVAL, "%s", "mine overlaps all, and is not this rank's slot in it");
+    if (scope_size(ds, call) > 1)
+        return RUN(ds, bytes * scope_size(ds, call), comm_allgather(&ds->comm, call, mine, all));
+    if (bytes > 0)
+        memmove(all, mine, bytes);
+    return 0;
 }
 
 int distspawn_allgather(distspawn_t *ds, enum distspawn_scope scope, const void *mine, void *all,
                         size_t bytes)
 {
-    struct call call = {.kind = CALL_ALLGATHER, .count = bytes};
+    return allgather(ds, &(struct call){.kind = CALL_ALLGATHER, .count = bytes}, scope, mine, all);
+}
+
+int job_allgather_for_split(void *ds, const void *mine, void *all, size_t bytes)
+{
+    return allgather(ds, &(struct call){.kind = CALL_SPLIT, .count = bytes}, DISTSPAWN_WORLD, mine,
+                     all);
+}
+
+static inline int add_sizes(const distspawn_t *ds, const void *array, const size_t sizes[],
+                            int count, size_t *total)
+{
+    *total = 0;
+    if (!sizes)
+        return refuse(ds, EINVAL, "%s", "an all-to-all needs both arrays of sizes, not NULL");
+    for (int i = 0; i < count; i++)
+        if (__builtin_add_overflow(*total, sizes[i], total))
+            return check_array(ds, array, SIZE_MAX, 1);
+    return check_array(ds, array, *total, 1);
+}
+
+int distspawn_alltoall(distspawn_t *ds, enum distspawn_scope scope, const void *in,
+                       const size_t in_bytes[], void *out, const size_t out_bytes[])
+{
+    struct call call = {.kind = CALL_ALLTOALL};
+    size_t in_total, out_total;
     int rc = begin(ds, &call, scope);
 
-    if (rc < 0 || (rc = check_array(ds, all, bytes, scope_size(ds, &call))) < 0 ||
-        (rc = check_array(ds, mine, bytes, 1)) < 0)
+    if (rc < 0 || (rc = add_sizes(ds, in, in_bytes, scope_size(ds, &call), &in_total)) < 0 ||
+        (rc = add_sizes(ds, out, out_bytes, scope_size(ds, &call), &out_total)) < 0)
         return rc;
-
-    uintptr_t offset = (uintptr_t)mine - (uintptr_t)all;
-    if ((offset < bytes * scope_size(ds, &call) || overlap(mine, all, bytes)) &&
-        offset != bytes * distspawn_rank(ds, scope))
-        return refuse(ds, EINVAL, "%s", "mine overlaps all, and is not this rank's slot in it");
+    if (overlap(in, in_total, out, out_total))
+        return refuse(ds, EINVAL, "%s", "in and out overlap");
+    /* What the node's other ranks send is unknown here, and may be large. */
     if (scope_size(ds, &call) > 1)
-        return RUN(ds, comm_allgather(&ds->comm, &call, mine, all, ds->rank_info.size));
-    if (bytes > 0)
-        memmove(all, mine, bytes);
+        return RUN(ds, SIZE_MAX, comm_alltoall(&ds->comm, &call, in, in_bytes, out, out_bytes));
+    if (in_total != out_total)
+        return refuse(ds, EINVAL, "it sends itself %zu bytes, but expects %zu", in_total,
+                      out_total);
+    copy_bytes(out, in, in_total, false);
     return 0;
 }
 
 static inline int describe_reduction(const distspawn_t *ds, struct call *call,
                                      enum distspawn_type type, enum distspawn_op op)
 {
-    if ((unsigned)type > DISTSPAWN_I64)
+    if ((unsigned)type > DISTSPAWN_U8)
         return refuse(ds, EINVAL, "%d is no type", type);
-    if ((unsigned)op > DISTSPAWN_MAX)
+    if ((unsigned)op > DISTSPAWN_XOR)
         return refuse(ds, EINVAL, "%d is no operation", op);
-    if (op == DISTSPAWN_MEAN && (type == DISTSPAWN_I32 || type == DISTSPAWN_I64))
+    if (op == DISTSPAWN_MEAN && type_is_integer(type))
         return refuse(ds, EINVAL, "%s", "the MEAN of integers is no integer; use SUM and divide");
+    if (op_is_bitwise(op) && !type_is_integer(type))
+        return refuse(ds, EINVAL, "%s", "AND, OR and XOR are bitwise, and take only integers");
     call->type = type;
     call->op = op;
     return 0;
@@ -153,14 +198,15 @@ int distspawn_private_agree(distspawn_t *ds, enum distspawn_scope scope, size_t 
     struct call call = {.kind = CALL_STAGED, .count = count, .type = type, .op = op};
     int rc = begin(ds, &call, scope);
 
-    return rc < 0 || scope_size(ds, &call) == 1 ? rc : RUN(ds, comm_barrier(&ds->comm, &call));
+    return rc < 0 || scope_size(ds, &call) == 1 ? rc : RUN(ds, 0, comm_barrier(&ds->comm, &call));
 }
 
 static inline int reduce(distspawn_t *ds, struct call *call, const void *const in[],
                          void *const out[])
 {
     if (scope_size(ds, call) > 1)
-        return RUN(ds, comm_allreduce(&ds->comm, call, in, out));
+        return RUN(ds, call->count * type_size(call->type),
+                   comm_allreduce(&ds->comm, call, in, out));
     task_allreduce(call, in, out);
     return 0;
 }
@@ -175,9 +221,31 @@ int distspawn_allreduce(distspawn_t *ds, enum distspawn_scope scope, const void 
         (rc = check_array(ds, in, count, type_size(type))) < 0 ||
         (rc = check_array(ds, out, count, type_size(type))) < 0)
         return rc;
-    if (in != out && overlap(in, out, count * type_size(type)))
+    if (in != out && overlap(in, count * type_size(type), out, count * type_size(type)))
         return refuse(ds, EINVAL, "%s", "in and out overlap without being the same");
     return reduce(ds, &call, &in, &out);
+}
+
+int distspawn_reduce_scatter(distspawn_t *ds, enum distspawn_scope scope, const void *in, void *out,
+                             size_t count, enum distspawn_type type, enum distspawn_op op)
+{
+    struct call call = {.kind = CALL_REDUCE_SCATTER, .count = count, .weight = 1};
+    int rc = begin(ds, &call, scope);
+
+    if (rc < 0 || (rc = describe_reduction(ds, &call, type, op)) < 0 ||
+        (rc = check_array(ds, in, count, type_size(type) * scope_size(ds, &call))) < 0 ||
+        (rc = check_array(ds, out, count, type_size(type))) < 0)
+        return rc;
+    if (is_misplaced(ds, &call, out, in, count * type_size(type)))
+        return refuse(ds, EINVAL, "%s", "out overlaps in, and is not this rank's part of it");
+    if (scope_size(ds, &call) > REDUCE_SCATTER_RANKS_MAX)
+        return refuse(ds, EOVERFLOW, "a reduce-scatter takes at most %d ranks; split the job",
+                      REDUCE_SCATTER_RANKS_MAX);
+    if (scope_size(ds, &call) > 1)
+        return RUN(ds, count * type_size(type) * scope_size(ds, &call),
+                   comm_reduce_scatter(&ds->comm, &call, in, out));
+    task_allreduce(&call, &in, &out);
+    return 0;
 }
 
 int distspawn_allreduce_replicas(distspawn_t *ds, enum distspawn_scope scope,
@@ -196,7 +264,7 @@ int distspawn_allreduce_replicas(distspawn_t *ds, enum distspawn_scope scope,
         if ((rc = check_array(ds, replicas[i], count, type_size(type))) < 0)
             return rc;
         for (int j = 0; j < i; j++)
-            if (overlap(replicas[i], replicas[j], count * type_size(type)))
+            if (overlap(replicas[i], count * type_size(type), replicas[j], count * type_size(type)))
                 return refuse(ds, EINVAL, "replicas %d and %d overlap", j, i);
     }
     return reduce(ds, &call, (const void *const *)replicas, replicas);
@@ -217,7 +285,7 @@ int distspawn_weighted_mean(distspawn_t *ds, enum distspawn_scope scope, double 
 
     double *sums = calloc(count + 1, sizeof *sums);
     if (!sums)
-        return end(ds, error_no_memory());
+        return job_fail(ds, error_no_memory());
     for (size_t i = 0; i < count && weight > 0; i++)
         sums[i] = values[i] * weight;
     sums[count] = weight;

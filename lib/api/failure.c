@@ -3,27 +3,25 @@
 
 #include <errno.h>
 
-#include "api/private.h"
 #include "base/text.h"
 
 int job_fail(distspawn_t *ds, int rc)
 {
     pthread_mutex_lock(&ds->lock);
-    node_fail(&ds->comm.node, rc);
-    transport_close(ds->comm.internode.transport, rc);
-    ds->comm.internode.transport = NULL;
+    if (!ds->failure) {
+        text_format(ds->failure_text, sizeof ds->failure_text, "%s (seen by rank %d)", error_text(),
+                    ds->job_rank);
+        comm_fail(&ds->comm, rc);
+        ds->failure = rc;
+    }
     pthread_mutex_unlock(&ds->lock);
-    ds->failure = rc;
-    text_format(ds->failure_text, sizeof ds->failure_text, "%s (seen by rank %d)", error_text(),
-                ds->rank_info.rank);
-    return error_set(-rc, "%s", ds->failure_text);
+    return error_set(-ds->failure, "%s", ds->failure_text);
 }
 
 static int check_interrupt(const distspawn_t *ds)
 {
-    return ds->comm.node.interrupted
-               ? error_set(EINTR, "rank %d was interrupted", ds->rank_info.rank)
-               : 0;
+    return ds->comm.node.interrupted ? error_set(EINTR, "rank %d was interrupted", ds->job_rank)
+                                     : 0;
 }
 
 int distspawn_private_check(distspawn_t *ds)
@@ -41,7 +39,7 @@ void distspawn_interrupt(distspawn_t *ds)
 
 int distspawn_private_fail(distspawn_t *ds, int rc)
 {
-    return ds->failure ? distspawn_private_check(ds) : job_fail(ds, rc);
+    return job_fail(ds, rc);
 }
 
 int distspawn_private_inspect(distspawn_t *ds, enum distspawn_scope needed)
@@ -61,9 +59,7 @@ int distspawn_private_inspect(distspawn_t *ds, enum distspawn_scope needed)
 void distspawn_private_announce(distspawn_t *ds, int rc)
 {
     pthread_mutex_lock(&ds->lock);
-    node_fail(&ds->comm.node, rc); /* first, since this ends any transfer in progress */
-    if (ds->comm.internode.transport)
-        transport_fail(ds->comm.internode.transport, rc);
+    comm_fail(&ds->comm, rc);
     pthread_mutex_unlock(&ds->lock);
 }
 

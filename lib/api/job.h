@@ -4,25 +4,58 @@
 #include <pthread.h>
 #include <sys/types.h>
 
+#include "api/private.h"
 #include "boot/rank_info.h"
 #include "coll/communicator.h"
 #include "control/counter.h"
 #include "topo/driver.h"
 
 struct distspawn {
-    struct communicator comm; /* unused in a job of one rank */
+    struct communicator comm;
     uint32_t calls[DISTSPAWN_WORLD + 1];
-    struct counter counter;
-    int failure; /* of a collective; every later one repeats it */
+    struct counter *counter; /* the process's, which all handles share */
+    atomic_int failure;      /* of a call; every later one repeats it. It is set after its text */
     char failure_text[ERROR_MAX];
     pid_t owner;
     atomic_int references; /* the caller's, and one for each NCCL handle */
-    pthread_mutex_t lock;  /* keeps a watchdog thread out while the node or the network is closed */
+    pthread_mutex_t lock;  /* keeps other threads out while the communicator fails or is closed */
     int gpu_count, gpus[GPUS_MAX];
-    struct rank_info rank_info;
+    struct rank_info rank_info; /* a group has only its rank, size, timeout and from_our_launcher */
+    int job_rank;               /* what errors call this rank */
+    int32_t *job_ranks;         /* the same for each rank of a group */
 };
 
-/* Ends the handle's collectives, and has the other ranks fail with the current error. Gives rc. */
+/* A handle of one rank, which distspawn_finalize frees. NULL if memory ran out. */
+distspawn_t *job_create(void);
+
+/* Has the supervisor count this handle's calls. */
+void job_share_counter(distspawn_t *ds);
+
+/* Ends the handle's calls, and has the other ranks fail with the current error. Gives the first. */
 int job_fail(distspawn_t *ds, int rc);
 
 int job_check_scope(enum distspawn_scope scope);
+
+/* An all-gather of the WORLD, which a mismatch describes as a split. */
+int job_allgather_for_split(void *ds, const void *mine, void *all, size_t bytes);
+
+#define refuse(ds, code, format, ...) \
+    error_set(code, "rank %d: " format, (ds)->job_rank, __VA_ARGS__)
+
+static inline int job_check_usable(distspawn_t *ds)
+{
+    if (!ds)
+        return error_set(EINVAL, "the handle is NULL; call distspawn_init first");
+    return ds->failure || ds->comm.node.interrupted ? distspawn_private_check(ds) : 0;
+}
+
+static inline int check_array(const distspawn_t *ds, const void *array, size_t count, size_t size)
+{
+    size_t bytes;
+
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX)
+        return refuse(ds, EOVERFLOW, "a count of %zu overflows the size of an array", count);
+    if (!array && bytes > 0)
+        return refuse(ds, EINVAL, "a buffer of %zu bytes is NULL", bytes);
+    return 0;
+}

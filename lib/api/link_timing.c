@@ -53,11 +53,9 @@ int distspawn_private_time_link(distspawn_t *ds, int node, struct link_sample *s
 
     char *out = calloc(1, MESSAGE_BYTES);
     rc = out ? sample_times(internode, node, out, times, &count) : error_no_memory();
-    if (rc < 0)
-        rc = job_fail(ds, rc); /* before the buffer goes */
     free(out);
     if (rc < 0)
-        return rc;
+        return job_fail(ds, rc);
     /* A mean, as buffers make the times alternate; without the slowest, as the CPU may be taken. */
     qsort(times, count, sizeof *times, compare_times);
     count -= count / 5;

@@ -75,5 +75,8 @@ struct link_sample {
 /* Times the link between two nodes. Only their leaders call it, each with the other's node rank. */
 int distspawn_private_time_link(distspawn_t *ds, int node, struct link_sample *sample);
 
+/* What errors call this rank: in a group, its number in the whole job. Accepts NULL. */
+int distspawn_private_job_rank(const distspawn_t *ds);
+
 double distspawn_private_timeout(const distspawn_t *ds);
 const char *distspawn_private_rendezvous(const distspawn_t *ds);

@@ -57,7 +57,17 @@ int distspawn_node_count(const distspawn_t *ds)
 
 double distspawn_private_timeout(const distspawn_t *ds)
 {
-    return ds->rank_info.settings.timeout;
+    return ds->comm.node.timeout;
+}
+
+void distspawn_private_set_timeout(distspawn_t *ds, double seconds)
+{
+    ds->comm.node.timeout = seconds;
+}
+
+int distspawn_private_job_rank(const distspawn_t *ds)
+{
+    return ds ? ds->job_rank : 0;
 }
 
 const char *distspawn_private_rendezvous(const distspawn_t *ds)
@@ -79,7 +89,7 @@ int distspawn_gpu(const distspawn_t *ds, int index)
 {
     if (!ds || index < 0 || index >= ds->gpu_count)
         return error_set(EINVAL, "rank %d drives %d GPUs, so it has none of index %d",
-                         distspawn_rank(ds, DISTSPAWN_WORLD), distspawn_gpu_count(ds), index);
+                         distspawn_private_job_rank(ds), distspawn_gpu_count(ds), index);
     return ds->gpus[index];
 }
 
@@ -88,6 +98,6 @@ int distspawn_check_binding(const distspawn_t *ds)
     int rc = bind_verify_exported();
 
     if (rc < 0)
-        return error_set(-rc, "rank %d: %s", distspawn_rank(ds, DISTSPAWN_WORLD), error_text());
+        return error_set(-rc, "rank %d: %s", distspawn_private_job_rank(ds), error_text());
     return 0;
 }

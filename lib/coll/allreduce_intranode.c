@@ -20,12 +20,7 @@ static int reduce_unsliced(struct reduction *r)
     return 0;
 }
 
-/*
- * The same for two ranks on one NUMA node. They swap two buffers at each step, so that each writes
- * where it has just read, which is still in its own cache. The buffers are the slots' result
- * buffers, since the send buffers belong to one rank and other collectives may still be reading
- * them.
- */
+/* The same for two ranks that can swap their buffers; see node_outbox. */
 static int reduce_pairwise(struct reduction *r)
 {
     const struct node *node = &r->comm->node;
@@ -33,16 +28,16 @@ static int reduce_pairwise(struct reduction *r)
 
     for (size_t i = 0, first = 0; first < r->call->count; i++, first += r->chunk) {
         struct range chunk = chunk_at(r, i);
-        int ours = (int)((node->me ^ node->step) & 1);
+        size_t bytes = chunk.count * size;
         const void *sources[2];
 
         sources[node->me] = (const char *)r->in[0] + first * size;
-        sources[!node->me] = node->segment->slots[!ours].results[0];
-        memcpy(node->segment->slots[ours].results[0], sources[node->me], chunk.count * size);
+        copy_bytes(node_outbox(node, bytes), sources[node->me], bytes, false);
 
         int rc = sync_round(r, i);
         if (rc < 0)
             return rc;
+        sources[!node->me] = node_inbox(node, !node->me, bytes);
         write_outputs(r,
                       (struct reduce_args){NULL, sources, 2, 0, chunk.count, r->type,
                                            .op = r->call->op, divisor_of(r)},
@@ -70,7 +65,7 @@ static void collect_slices(const struct reduction *r, struct range chunk)
         struct range slice = slice_of(chunk, id, node->size);
 
         slice.first += chunk.first;
-        write_outputs_from(r, node->segment->slots[id].results[node->step & 1], r->type, slice, 1);
+        write_outputs_from(r, node->segment->slots[id].results[node->step & 1], slice);
     }
 }
 
@@ -103,8 +98,7 @@ int allreduce_intranode(struct reduction *r)
     const struct node *node = &r->comm->node;
     size_t count = r->call->count;
 
-    if (node->is_numa_local_pair && r->call->kind == CALL_ALLREDUCE &&
-        count * type_size(r->type) > NODE_INLINE_BYTES)
+    if (node->is_numa_local_pair && r->call->kind == CALL_ALLREDUCE)
         return reduce_pairwise(r);
     /* With two ranks, slicing would move just as many bytes. */
     if (node->size == 2 || count * type_size(r->staged) <= UNSLICED_BYTES / node->size)

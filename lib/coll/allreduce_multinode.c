@@ -15,7 +15,8 @@
 
 static int reduce_among_leaders(struct reduction *r, size_t index, const char *in, char *out)
 {
-    struct vector vector = {in, out, chunk_at(r, index).count, r->summed, r->call->op};
+    struct vector vector = {in,          out,     chunk_at(r, index).count, r->summed,
+                            r->call->op, r->type, r->total_replicas};
     struct call call = *r->call;
 
     call.weight = r->total_replicas;
@@ -28,18 +29,15 @@ static int reduce_among_leaders(struct reduction *r, size_t index, const char *i
 /* A rank that is alone on its node sends from, and receives into, the caller's own arrays. */
 static int reduce_direct(struct reduction *r)
 {
-    for (size_t i = 0; i < chunk_count(r); i++) {
-        struct range chunk = chunk_at(r, i);
-        size_t offset = chunk.first * type_size(r->type);
-        char *out = (char *)r->out[0] + offset;
-        int rc = reduce_among_leaders(r, i, (const char *)r->in[0] + offset, out);
+    int rc = 0;
 
-        if (rc < 0)
-            return rc;
-        if (divisor_of(r) > 1)
-            write_outputs_from(r, out, r->type, chunk, divisor_of(r));
+    for (size_t i = 0; rc == 0 && i < chunk_count(r); i++) {
+        size_t offset = chunk_at(r, i).first * type_size(r->type);
+
+        rc =
+            reduce_among_leaders(r, i, (const char *)r->in[0] + offset, (char *)r->out[0] + offset);
     }
-    return 0;
+    return rc;
 }
 
 /*
@@ -56,18 +54,12 @@ static struct range share_of(const struct reduction *r, struct range chunk, bool
                         : (struct range){0, chunk.count};
 }
 
-/* The partial buffer that was filled this many barriers ago. */
-static char *partial(const struct node *node, size_t age)
-{
-    return node->segment->partials[(node->step - age) % NODE_PARTIALS];
-}
-
 static void reduce_share(const struct reduction *r, struct range chunk, bool is_offloaded)
 {
     struct range share = share_of(r, chunk, is_offloaded);
     struct reduce_args args = node_reduce_args(r, chunk, share);
 
-    args.out = partial(&r->comm->node, 0) + share.first * type_size(r->summed);
+    args.out = node_partial(&r->comm->node, 0) + share.first * type_size(r->summed);
     args.to = r->summed;
     reduce_kernel(&args);
 }
@@ -87,18 +79,13 @@ static int reduce_pipelined(struct reduction *r)
             reduce_share(r, chunk_at(r, round - 1), is_offloaded);
         if (round < chunks)
             stage(r, chunk_at(r, round), share_of(r, chunk_at(r, round), is_offloaded));
-        if (round >= lag && node->me == 0) {
-            rc = reduce_among_leaders(r, round - lag, partial(node, lag - 1),
-                                      partial(node, lag - 1));
-            node_flag(node, 0, node->step + 1)->call.weight = r->total_replicas;
-        }
+        if (round >= lag && node->me == 0)
+            rc = reduce_among_leaders(r, round - lag, node_partial(node, lag - 1),
+                                      node_partial(node, lag - 1));
         if (rc < 0 || (rc = sync_round(r, round)) < 0)
             return rc;
-        if (round >= lag) {
-            r->total_replicas = node_flag(node, 0, node->step)->call.weight;
-            write_outputs_from(r, partial(node, lag), r->summed, chunk_at(r, round - lag),
-                               divisor_of(r));
-        }
+        if (round >= lag)
+            write_outputs_from(r, node_partial(node, lag), chunk_at(r, round - lag));
     }
     return 0;
 }

@@ -13,7 +13,6 @@
 
 /* Up to this total of all send buffers, dividing their reduction costs more than it saves. */
 #define UNSLICED_BYTES (32 * KIB)
-#define BYPASS_CACHE_BYTES (8 * MIB)
 #define SLICE_ELEMENTS 32 /* so that two ranks never write to one cache line */
 
 struct reduction {
@@ -66,7 +65,7 @@ static inline void stage_part(const struct reduction *r, struct range chunk, str
     char *buffer = node_send_buffer(&r->comm->node, chunk.count * size) + part.first * size;
 
     if (can_read_input_directly(r))
-        memcpy(buffer, (const char *)r->in[0] + first * size, part.count * size);
+        copy_bytes(buffer, (const char *)r->in[0] + first * size, part.count * size, false);
     else
         reduce_kernel(&(struct reduce_args){buffer, r->in, r->replicas, first, part.count, r->type,
                                             r->staged, .op = r->call->op});
@@ -122,12 +121,11 @@ static inline void write_outputs(const struct reduction *r, struct reduce_args a
         memcpy((char *)r->out[i] + first * size, args.out, args.count * size);
 }
 
+/* Copies a finished result to the outputs. */
 static inline void write_outputs_from(const struct reduction *r, const void *array,
-                                      enum distspawn_type type, struct range range,
-                                      unsigned divisor)
+                                      struct range range)
 {
-    write_outputs(r,
-                  (struct reduce_args){NULL, &array, 1, 0, range.count, type, .divisor = divisor},
+    write_outputs(r, (struct reduce_args){NULL, &array, 1, 0, range.count, .from = r->type},
                   range.first);
 }
 
@@ -137,8 +135,7 @@ static inline int sync_round(struct reduction *r, size_t round)
     struct node *node = &r->comm->node;
     int rc = node_sync(node, round == 0 ? r->call : NULL);
 
-    for (int id = 0; rc == 0 && round == 0 && id < node->size; id++)
-        if (id != node->me)
-            r->total_replicas += node_flag(node, id, node->step)->call.weight;
+    if (rc == 0 && round == 0)
+        r->total_replicas = node_total_weight(node, r->call);
     return rc;
 }

@@ -13,18 +13,20 @@
 static const char *describe(char text[DESCRIPTION_MAX], const struct call *call)
 {
     static const char *const kinds[CALL_KINDS] = {
-        "barrier",       "broadcast",      "allgather",     "allreduce", "allreduce_replicas",
-        "weighted_mean", "nccl_unique_id", "nccl_allreduce"};
+        "barrier",       "broadcast",      "allgather",      "allreduce",      "allreduce_replicas",
+        "weighted_mean", "nccl_unique_id", "nccl_allreduce", "reduce_scatter", "alltoall",
+        "split"};
     static const char *const scopes[] = {"TASK", "NODE", "WORLD"};
-    static const char *const types[] = {"F32", "F64", "F16", "BF16", "I32", "I64"};
-    static const char *const ops[] = {"SUM", "MEAN", "MIN", "MAX"};
+    static const char *const types[] = {"F32", "F64", "F16", "BF16", "I32", "I64", "I8", "U8"};
+    static const char *const ops[] = {"SUM", "MEAN", "MIN", "MAX", "PRODUCT", "AND", "OR", "XOR"};
 
     text_format(text, DESCRIPTION_MAX, "%s(%s", NAME(kinds, call->kind), NAME(scopes, call->scope));
-    if (call->kind != CALL_BARRIER)
+    if (call->kind != CALL_BARRIER && call->kind < CALL_ALLTOALL)
         text_append(text, DESCRIPTION_MAX, ", count %" PRIu64, call->count);
     if (call->kind == CALL_BROADCAST)
         text_append(text, DESCRIPTION_MAX, ", root %d", call->root);
-    if (call->kind == CALL_ALLREDUCE || call->kind == CALL_REPLICAS || call->kind == CALL_STAGED)
+    if (call->kind == CALL_ALLREDUCE || call->kind == CALL_REPLICAS || call->kind == CALL_STAGED ||
+        call->kind == CALL_REDUCE_SCATTER)
         text_append(text, DESCRIPTION_MAX, ", type %s, operation %s", NAME(types, call->type),
                     NAME(ops, call->op));
     text_append(text, DESCRIPTION_MAX, ") as its call %u", call->number);

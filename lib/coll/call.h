@@ -18,6 +18,9 @@ enum call_kind {
     CALL_WEIGHTED_MEAN,
     CALL_SHARE,
     CALL_STAGED,
+    CALL_REDUCE_SCATTER,
+    CALL_ALLTOALL,
+    CALL_SPLIT,
     CALL_KINDS
 };
 
@@ -26,7 +29,8 @@ struct call {
     uint32_t number; /* counts the scope's calls, those refused included */
     int32_t root;
     uint8_t kind, scope, type, op;
-    uint32_t weight; /* the replicas behind this rank or node: the one field that may differ */
+    /* The one field that may differ. It is summed: the replicas, or an all-to-all's checksum. */
+    uint32_t weight;
 };
 
 static inline bool call_matches(const struct call *a, const struct call *b)

@@ -11,60 +11,76 @@ static bool is_internode_leader(const struct communicator *comm, const struct ca
     return comm->node.me == 0 && comm_spans_nodes(comm, call);
 }
 
-/*
- * It passes at least one barrier even for no bytes, and compares the call, if given, in the first.
- */
-static int node_broadcast(struct node *node, const struct call *call, char *buffer, size_t bytes,
-                          int root)
+/* Several ranks pass at least one barrier, even for no bytes. */
+int comm_node_broadcast(struct node *node, const struct call *call, char *buffer, size_t bytes,
+                        int root)
 {
     size_t done = 0;
 
+    if (node->size == 1)
+        return 0;
     do {
         size_t size = MIN(CHUNK_BYTES, bytes - done);
 
-        if (size && node->me == root && node->size > 1)
-            memcpy(node_send_buffer(node, size), buffer + done, size);
+        if (size && node->me == root)
+            copy_bytes(node_send_buffer(node, size), buffer + done, size, false);
 
         int rc = node_sync(node, done ? NULL : call);
         if (rc < 0)
             return rc;
         if (size && node->me != root)
-            memcpy(buffer + done, node_peer_buffer(node, root, size), size);
+            copy_bytes(buffer + done, node_peer_buffer(node, root, size), size,
+                       bytes >= BYPASS_CACHE_BYTES);
         done += size;
     } while (done < bytes);
     return 0;
 }
 
-/* A rank that passes NULL for all contributes its bytes but receives nothing. */
-static int node_gather(struct node *node, const struct call *call, const char *mine, char *all)
+/*
+ * A rank's bytes go to the slot of its rank in the scope, or else to that of its local id. One that
+ * passes NULL for all contributes its bytes but receives nothing.
+ */
+static int node_gather(struct communicator *comm, const struct call *call, const char *mine,
+                       char *all, bool by_rank)
 {
-    size_t done = 0, bytes = call->count;
+    struct node *node = &comm->node;
+    size_t bytes = call->count;
+    bool bypass_cache = bytes * node->size >= BYPASS_CACHE_BYTES;
 
-    do {
+    for (size_t done = 0; done < bytes; done += CHUNK_BYTES) {
         size_t size = MIN(CHUNK_BYTES, bytes - done);
 
-        if (size)
-            memcpy(node_send_buffer(node, size), mine + done, size);
+        if (node->size > 1)
+            copy_bytes(node_outbox(node, size), mine + done, size, false);
 
         int rc = node_sync(node, done ? NULL : call);
         if (rc < 0)
             return rc;
-        for (int id = 0; size && all && id < node->size; id++)
-            memcpy(all + id * bytes + done, node_peer_buffer(node, id, size), size);
-        done += size;
-    } while (done < bytes);
+        for (int id = 0; all && id < node->size; id++) {
+            char *slot = all + (by_rank ? comm_scope_rank(comm, call, id) : id) * bytes;
+
+            if (id != node->me)
+                copy_bytes(slot + done, node_inbox(node, id, size), size, bypass_cache);
+            else if (slot != mine)
+                copy_bytes(slot + done, mine + done, size, bypass_cache);
+        }
+    }
     return 0;
 }
 
 int comm_barrier(struct communicator *comm, struct call *call)
 {
-    int rc = node_sync(&comm->node, call);
+    struct node *node = &comm->node;
+    int rc = node_sync(node, call);
 
+    if (rc == 0)
+        call->weight = node_total_weight(node, call);
     if (rc < 0 || !comm_spans_nodes(comm, call))
         return rc;
     if (is_internode_leader(comm, call))
         rc = internode_agree(&comm->internode, call, NULL);
-    return rc < 0 ? rc : node_sync(&comm->node, NULL);
+    return rc < 0 ? rc
+                  : comm_node_broadcast(node, NULL, (char *)&call->weight, sizeof call->weight, 0);
 }
 
 int comm_broadcast(struct communicator *comm, struct call *call, void *buffer)
@@ -74,74 +90,58 @@ int comm_broadcast(struct communicator *comm, struct call *call, void *buffer)
         call->scope == DISTSPAWN_NODE ? call->root : peer_info_find(node->peer_info, call->root);
     /* If the root is on this node, its ranks get the bytes before the other nodes. Else after. */
     size_t before = root >= 0 ? call->count : 0;
-    int rc = node_broadcast(node, call, buffer, before, root);
+    int rc = comm_node_broadcast(node, call, buffer, before, root);
 
     if (rc < 0 || !comm_spans_nodes(comm, call))
         return rc;
     if (is_internode_leader(comm, call) &&
         (rc = internode_agree(&comm->internode, call, NULL)) == 0)
         rc = internode_broadcast(&comm->internode, buffer, call->count,
-                                 peer_table_find(&comm->peer_table, call->root));
-    return rc < 0 ? rc : node_broadcast(node, NULL, buffer, call->count - before, 0);
+                                 comm->directory.nodes[call->root]);
+    return rc < 0 ? rc : comm_node_broadcast(node, NULL, buffer, call->count - before, 0);
 }
 
-static bool are_ranks_in_node_order(const struct peer_table *peer_table)
+static bool are_ranks_in_node_order(const struct directory *directory)
 {
-    int next = 0;
-
-    for (const struct peer_info *peer_info = peer_table->entries;
-         peer_info < peer_table->entries + peer_table->count; peer_info++)
-        for (int id = 0; id < peer_info->head.rank_count; id++)
-            if (peer_info->ranks[id] != next++)
-                return false;
+    for (int position = 0; position < directory->size; position++)
+        if (directory->ranks[position] != position)
+            return false;
     return true;
 }
 
-static void sort_by_rank(const struct peer_table *peer_table, char *all, const char *by_node,
-                         size_t bytes)
-{
-    for (const struct peer_info *peer_info = peer_table->entries;
-         peer_info < peer_table->entries + peer_table->count; peer_info++)
-        for (int id = 0; id < peer_info->head.rank_count; id++, by_node += bytes)
-            memcpy(all + peer_info->ranks[id] * bytes, by_node, bytes);
-}
-
 static int gather_at_leader(struct communicator *comm, struct call *call, const void *mine,
-                            char *all, size_t total)
+                            char *all)
 {
-    const struct peer_table *peer_table = &comm->peer_table;
-    char *by_node = are_ranks_in_node_order(peer_table) ? all : malloc(total);
-    size_t offset = 0;
+    const struct directory *directory = &comm->directory;
+    size_t bytes = call->count;
+    char *by_node = are_ranks_in_node_order(directory) ? all : malloc(bytes * directory->size);
 
     if (!by_node)
         return error_no_memory();
-    for (int index = 0; index < comm->node_index; index++)
-        offset += peer_table->entries[index].head.rank_count * call->count;
 
-    int rc = node_gather(&comm->node, call, mine, by_node + offset);
-    if (rc == 0 && is_internode_leader(comm, call) &&
-        (rc = internode_agree(&comm->internode, call, NULL)) == 0)
-        rc = internode_allgather(&comm->internode, by_node, call->count);
+    int rc = node_gather(comm, call, mine,
+                         by_node + directory->node_starts[comm->node_index] * bytes, false);
+    if (rc == 0 && (rc = internode_agree(&comm->internode, call, NULL)) == 0)
+        rc = internode_allgather(&comm->internode, by_node, 0, bytes);
     if (by_node != all) {
-        if (rc == 0)
-            sort_by_rank(peer_table, all, by_node, call->count);
+        for (int position = 0; rc == 0 && position < directory->size; position++)
+            memcpy(all + directory->ranks[position] * bytes, by_node + position * bytes, bytes);
         free(by_node);
     }
     return rc;
 }
 
-int comm_allgather(struct communicator *comm, struct call *call, const void *mine, void *all,
-                   int world_size)
+int comm_allgather(struct communicator *comm, struct call *call, const void *mine, void *all)
 {
     struct node *node = &comm->node;
-    size_t total = call->count * world_size;
 
-    if (total == 0)
+    if (call->count == 0)
         return comm_barrier(comm, call);
-    if (call->scope == DISTSPAWN_NODE)
-        return node_gather(node, call, mine, all);
+    if (!comm_spans_nodes(comm, call))
+        return node_gather(comm, call, mine, all, true);
 
-    int rc = node->me == 0 ? gather_at_leader(comm, call, mine, all, total)
-                           : node_gather(node, call, mine, NULL);
-    return rc < 0 ? rc : node_broadcast(node, NULL, all, total, 0);
+    int rc = node->me == 0 ? gather_at_leader(comm, call, mine, all)
+                           : node_gather(comm, call, mine, NULL, false);
+    return rc < 0 ? rc
+                  : comm_node_broadcast(node, NULL, all, call->count * comm->directory.size, 0);
 }

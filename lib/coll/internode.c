@@ -8,7 +8,7 @@
 #define PIGGYBACK_BYTES_AMONG_MANY (16 * KIB)
 #define RING_SEGMENT_BYTES (32 * KIB)
 
-int internode_allreduce(struct internode *internode, struct call *call, const struct vector *vector)
+int internode_allreduce(struct internode *internode, struct call *call, struct vector *vector)
 {
     const struct hypercube *hypercube = &internode->hypercube;
     size_t bytes = vector->count * type_size(vector->type);
@@ -20,6 +20,8 @@ int internode_allreduce(struct internode *internode, struct call *call, const st
     int rc = call ? internode_agree(internode, call, NULL) : 0;
     if (rc < 0)
         return rc;
+    if (call)
+        vector->replicas = call->weight;
     /*
      * An extra node doubles the traffic of its paired node. A ring avoids that, but takes a round
      * for each node, so it pays only for large messages.

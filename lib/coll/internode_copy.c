@@ -43,31 +43,31 @@ struct block {
     size_t size;
 };
 
+struct gather {
+    struct internode *internode;
+    char *all;
+    size_t node_bytes, rank_bytes;
+};
+
 /* The part of all that belongs to the nodes from first up to end. */
-static struct block block_of(const struct internode *internode, char *all, size_t bytes, int first,
-                             int end)
+static struct block block_of(const struct gather *gather, int first, int end)
 {
-    struct block block = {all, 0};
+    const int *starts = gather->internode->node_starts;
 
-    for (int node = 0; node < end; node++) {
-        size_t size = internode->peer_table->entries[node].head.rank_count * bytes;
-
-        if (node < first)
-            block.data += size;
-        else
-            block.size += size;
-    }
-    return block;
+    return (struct block){
+        gather->all + first * gather->node_bytes + starts[first] * gather->rank_bytes,
+        (end - first) * gather->node_bytes + (starts[end] - starts[first]) * gather->rank_bytes};
 }
 
-static int swap_blocks(struct internode *internode, char *all, size_t bytes, int bit)
+static int swap_blocks(const struct gather *gather, int bit)
 {
+    struct internode *internode = gather->internode;
     const struct hypercube *hypercube = &internode->hypercube;
     int ours = hypercube->vertex & -bit, theirs = ours ^ bit,
         peer = hypercube_partner(hypercube, bit);
-    struct block out = block_of(internode, all, bytes, hypercube_node_at(hypercube, ours),
+    struct block out = block_of(gather, hypercube_node_at(hypercube, ours),
                                 hypercube_node_at(hypercube, ours + bit));
-    struct block in = block_of(internode, all, bytes, hypercube_node_at(hypercube, theirs),
+    struct block in = block_of(gather, hypercube_node_at(hypercube, theirs),
                                hypercube_node_at(hypercube, theirs + bit));
 
     return transport_transfer(
@@ -75,21 +75,23 @@ static int swap_blocks(struct internode *internode, char *all, size_t bytes, int
         &(struct transfer){peer, peer, out.data, in.data, out.size, in.size, hypercube_round(bit)});
 }
 
-int internode_allgather(struct internode *internode, char *all, size_t bytes)
+int internode_allgather(struct internode *internode, char *all, size_t node_bytes,
+                        size_t rank_bytes)
 {
+    struct gather gather = {internode, all, node_bytes, rank_bytes};
     const struct hypercube *hypercube = &internode->hypercube;
-    size_t total = block_of(internode, all, bytes, 0, hypercube->nodes).size;
+    size_t total = block_of(&gather, 0, hypercube->nodes).size;
     int extra_node = hypercube->node | 1, last_round = hypercube_round(hypercube->vertices), rc = 0;
 
     if (hypercube->paired_node != NOBODY) {
-        struct block block = block_of(internode, all, bytes, extra_node, extra_node + 1);
+        struct block block = block_of(&gather, extra_node, extra_node + 1);
 
         rc = hypercube->is_extra
                  ? internode_send(internode, hypercube->paired_node, block.data, block.size, 0)
                  : internode_receive(internode, hypercube->paired_node, block.data, block.size, 0);
     }
     for (int bit = 1; rc == 0 && !hypercube->is_extra && bit < hypercube->vertices; bit *= 2)
-        rc = swap_blocks(internode, all, bytes, bit);
+        rc = swap_blocks(&gather, bit);
     if (rc < 0 || hypercube->paired_node == NOBODY)
         return rc;
     return hypercube->is_extra

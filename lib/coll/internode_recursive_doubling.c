@@ -6,6 +6,7 @@ struct exchange {
     alignas(64) char piggyback[INTERNODE_PIGGYBACK_BYTES];
 };
 
+_Static_assert(sizeof(struct exchange) <= TRANSFER_WHOLE_BYTES, "it may arrive shorter");
 _Static_assert(2 * sizeof(struct exchange) <= INTERNODE_CHUNK_BYTES,
                "both fit in the scratch space");
 
@@ -34,8 +35,8 @@ static int merge(const struct doubling *doubling, int peer, bool sends, int roun
     if (rc < 0)
         return rc;
     if (!call_matches(&mine->call, &theirs->call))
-        return call_mismatch(entries[internode->hypercube.node].ranks[0], &mine->call,
-                             entries[peer].ranks[0], &theirs->call);
+        return call_mismatch(node_job_rank_at(internode->node, 0), &mine->call,
+                             node_job_rank(internode->node, entries[peer].ranks[0]), &theirs->call);
     mine->call.weight += theirs->call.weight;
     if (doubling->piggyback)
         vector_reduce(doubling->piggyback, mine->piggyback,
@@ -66,7 +67,7 @@ static int run_doubling(const struct doubling *doubling)
     return rc;
 }
 
-int internode_agree(struct internode *internode, struct call *call, const struct vector *piggyback)
+int internode_agree(struct internode *internode, struct call *call, struct vector *piggyback)
 {
     struct exchange *mine = (struct exchange *)internode->scratch;
     size_t bytes = piggyback ? piggyback->count * type_size(piggyback->type) : 0;
@@ -78,8 +79,10 @@ int internode_agree(struct internode *internode, struct call *call, const struct
         memcpy(mine->piggyback, piggyback->in, bytes);
 
     int rc = run_doubling(&doubling);
-    if (rc == 0 && bytes)
-        memcpy(piggyback->out, mine->piggyback, bytes);
     call->weight = mine->call.weight;
+    if (rc == 0 && bytes) {
+        piggyback->replicas = call->weight;
+        vector_finish(piggyback, piggyback->out, mine->piggyback, NULL, piggyback->count);
+    }
     return rc;
 }

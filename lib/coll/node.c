@@ -10,6 +10,7 @@
 
 #include "base/futex.h"
 #include "base/text.h"
+#include "base/wait_timer.h"
 
 #define SPINS_MIN 2
 #define SPINS_MAX 128
@@ -56,23 +57,26 @@ int node_check(const struct node *node, bool needs_all)
     if (segment->failure < 0)
         return error_set(-segment->failure, "%.*s", ERROR_MAX, segment->message);
     if (node->interrupted)
-        return error_set(EINTR, "rank %d on %s was interrupted", node->peer_info->ranks[node->me],
+        return error_set(EINTR, "rank %d on %s was interrupted", node_job_rank_at(node, node->me),
                          node->peer_info->head.name);
     if (gone < node->size)
         return error_set(ECONNRESET, "rank %d on %s has died or left the job",
-                         node->peer_info->ranks[gone], node->peer_info->head.name);
+                         node_job_rank_at(node, gone), node->peer_info->head.name);
     return 0;
 }
 
 int node_watch(struct node *node)
 {
-    node->segment->heartbeat = clock_now();
+    node->segment->heartbeat++;
     return node_check(node, true);
 }
 
-static int sleep_until_all_arrive(struct node *node, int missing, double deadline)
+static int sleep_until_all_arrive(struct node *node, int missing)
 {
     struct node_segment *segment = node->segment;
+    struct wait_timer timer = {0};
+    unsigned heartbeat = segment->heartbeat;
+    double limit = node->timeout;
 
     for (bool slept = false;; slept = true) {
         int rc = slept || segment->failure ? node_check(node, true) : 0;
@@ -88,9 +92,14 @@ static int sleep_until_all_arrive(struct node *node, int missing, double deadlin
          * While the leader is waiting for other nodes, leave the timeout to it, since it knows
          * which of them is late.
          */
-        if (clock_now() > MAX(deadline, missing == 0 ? segment->heartbeat + HEARTBEAT_SECONDS : 0))
+        double waited = wait_timer_read(&timer);
+        if (heartbeat != segment->heartbeat) {
+            heartbeat = segment->heartbeat;
+            limit = MAX(limit, waited + HEARTBEAT_SECONDS);
+        }
+        if (waited > limit)
             return error_set(ETIMEDOUT, "rank %d on %s did not take part within the timeout",
-                             node->peer_info->ranks[missing], node->peer_info->head.name);
+                             node_job_rank_at(node, missing), node->peer_info->head.name);
         futex_wait(&segment->sleepers, 1, SLEEP_SECONDS);
         if (first_missing(node, missing) == node->size)
             return 0;
@@ -106,7 +115,7 @@ static int wait_slowly(struct node *node, int missing)
         if ((missing = first_missing(node, missing)) == node->size)
             return 0;
     } while (clock_now() - start < YIELD_SECONDS);
-    return sleep_until_all_arrive(node, missing, start + node->timeout);
+    return sleep_until_all_arrive(node, missing);
 }
 
 /* Spinning delays a rank that shares our core, so the spin count halves whenever it was in vain. */
@@ -152,7 +161,7 @@ int node_sync(struct node *node, const struct call *call)
         const struct call *theirs = &node_flag(node, id, node->step)->call;
 
         if (id != node->me && !call_matches(call, theirs))
-            return call_mismatch(node->peer_info->ranks[node->me], call, node->peer_info->ranks[id],
+            return call_mismatch(node_job_rank_at(node, node->me), call, node_job_rank_at(node, id),
                                  theirs);
     }
     return 0;

@@ -43,7 +43,8 @@ struct node_flag {
 struct rank_slot {
     struct node_flag flags[2];
     alignas(128) atomic_bool joined;
-    atomic_bool finished; /* it has finalized, so its missing lock is no death */
+    atomic_bool finished;   /* it has finalized, so its missing lock is no death */
+    atomic_bool is_in_call; /* in a group only; see node_trim.c */
     unsigned numa;
     alignas(4096) char buffers[2][NODE_BUFFER_BYTES];
     char results[2][NODE_RESULT_BYTES];
@@ -54,10 +55,12 @@ struct node_segment {
     alignas(128) atomic_int failure;   /* a negative errno, set after the message */
     atomic_bool failing;
     char message[ERROR_MAX];
-    _Atomic double heartbeat; /* when the leader was last seen waiting for other nodes */
-    int index, count;         /* of this node, and of the job's nodes */
+    atomic_bool is_trimming;
+    int index, count;                   /* of this node, and of the job's nodes */
+    alignas(128) atomic_uint heartbeat; /* advances while the leader waits for other nodes */
     /* The node's partial results, while the leader reduces them with the other nodes'. */
     alignas(4096) char partials[NODE_PARTIALS][NODE_PARTIAL_BYTES];
+    char scratch[NODE_PARTIAL_BYTES]; /* the leader's own */
     struct rank_slot slots[];
 };
 
@@ -67,7 +70,10 @@ struct node {
     int me, size;
     const struct peer_info *peer_info;
     uint64_t step; /* the number of calls to node_sync so far */
-    double timeout;
+    _Atomic double timeout;
+    const int32_t
+        *job_ranks; /* what errors call each of a group's ranks; NULL for the job itself */
+    struct node *next_resident;
     atomic_bool interrupted; /* by another thread, or a signal handler */
     bool is_numa_local_pair; /* two ranks, on one NUMA node */
     int spins;               /* how long to spin before yielding; it adapts */
@@ -96,6 +102,32 @@ int node_check(const struct node *node, bool needs_all);
 /* Passes the current error on to the node's other ranks, unless one of them was first. */
 void node_fail(struct node *node, int rc);
 
+/*
+ * A group's ranks call these around each collective, so that an idle group can give its buffers
+ * back to the kernel. bytes is roughly what the collective has put in one. Call node_forget before
+ * the segment is unmapped.
+ */
+int node_enter_call(struct node *node);
+void node_leave_call(struct node *node, size_t bytes);
+void node_forget(struct node *node);
+
+static inline bool node_is_of_group(const struct node *node)
+{
+    return node->job_ranks;
+}
+
+/* A rank's number in the whole job, for messages. */
+static inline int node_job_rank(const struct node *node, int rank)
+{
+    return node->job_ranks ? node->job_ranks[rank] : rank;
+}
+
+/* The same, for a local id. */
+static inline int node_job_rank_at(const struct node *node, int id)
+{
+    return node_job_rank(node, node->peer_info->ranks[id]);
+}
+
 static inline struct node_flag *node_flag(const struct node *node, int id, uint64_t step)
 {
     return &node->segment->slots[id].flags[step & 1];
@@ -117,4 +149,51 @@ static inline char *node_send_buffer(const struct node *node, size_t bytes)
 static inline const char *node_peer_buffer(const struct node *node, int id, size_t bytes)
 {
     return node_buffer(node, id, node->step, bytes);
+}
+
+/*
+ * The same pair, for at most NODE_RESULT_BYTES, where a rank never reads what it has written
+ * itself. Two ranks on one NUMA node then swap two buffers at each step, so that each writes where
+ * it has just read, which is still in its own cache. Those are the result buffers, since another
+ * collective may still be reading a send buffer.
+ */
+static inline char *node_swapped_buffer(const struct node *node, int id, uint64_t step,
+                                        size_t bytes)
+{
+    return node->is_numa_local_pair && bytes > NODE_INLINE_BYTES
+               ? node->segment->slots[(id ^ step) & 1].results[0]
+               : node_buffer(node, id, step, bytes);
+}
+
+static inline char *node_outbox(const struct node *node, size_t bytes)
+{
+    return node_swapped_buffer(node, node->me, node->step + 1, bytes);
+}
+
+static inline const char *node_inbox(const struct node *node, int id, size_t bytes)
+{
+    return node_swapped_buffer(node, id, node->step, bytes);
+}
+
+/* The partial buffer that was filled this many barriers ago. */
+static inline char *node_partial(const struct node *node, size_t age)
+{
+    return node->segment->partials[(node->step - age) % NODE_PARTIALS];
+}
+
+/* Where an outbox has a cell for each other rank, the index of one rank's cell. */
+static inline int node_cell(int writer, int reader)
+{
+    return reader - (reader > writer);
+}
+
+/* The sum of the ranks' weights, just after the barrier that has compared their calls. */
+static inline uint32_t node_total_weight(const struct node *node, const struct call *call)
+{
+    uint32_t total = call->weight;
+
+    for (int id = 0; id < node->size; id++)
+        if (id != node->me)
+            total += node_flag(node, id, node->step)->call.weight;
+    return total;
 }

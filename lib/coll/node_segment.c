@@ -12,12 +12,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "base/limits.h"
 #include "base/text.h"
+#include "base/wait_timer.h"
 #include "net/listener.h"
 #include "net/socket.h"
 
-#define SEGMENT_PROTOCOL "distspawn node 1"
+#define SEGMENT_PROTOCOL "distspawn node 2"
+#define POLL_SECONDS 0.1
 
 static size_t slot_offset(int id)
 {
@@ -38,19 +40,31 @@ int node_listen(struct listener **segment_socket, struct peer_header *head)
     return listener_create(segment_socket, fd, &handshake);
 }
 
-/* Each rank allocates the pages that it will write, which puts them on its own NUMA node. */
-static int attach(struct node *node)
+/*
+ * Each rank allocates the pages that it will write, which puts them on its own NUMA node. Doing so
+ * now makes a shortage an error here, and not a SIGBUS later. A group's pages are instead allocated
+ * when first used.
+ */
+static int allocate(const struct node *node)
 {
-    struct flock liveness_lock = {.l_type = F_WRLCK, .l_start = node->me, .l_len = 1};
     off_t start = node->me == 0 ? 0 : (off_t)slot_offset(node->me);
     off_t size = (off_t)slot_offset(node->me + 1) - start;
     int rc;
 
-    /* Allocating now makes a shortage an error here, and not a SIGBUS later. */
     while ((rc = fallocate(node->memory, 0, start, size)) < 0 && errno == EINTR)
         continue;
+    return rc < 0
+               ? error_errno("cannot allocate %zu MiB of shared memory", howmany((size_t)size, MIB))
+               : 0;
+}
+
+static int attach(struct node *node)
+{
+    struct flock liveness_lock = {.l_type = F_WRLCK, .l_start = node->me, .l_len = 1};
+    int rc = node_is_of_group(node) ? 0 : allocate(node);
+
     if (rc < 0)
-        return error_errno("cannot allocate %zu MiB of shared memory", howmany((size_t)size, MIB));
+        return rc;
 
     void *memory =
         mmap(NULL, slot_offset(node->size), PROT_READ | PROT_WRITE, MAP_SHARED, node->memory, 0);
@@ -77,14 +91,14 @@ static bool send_segment_fd(int fd, int memory)
 /* A rank that never connects is no error here. The first barrier reports it by name. */
 static int serve_segment(const struct node *node, struct listener *segment_socket)
 {
-    double deadline = clock_now() + node->timeout;
+    struct wait_timer timer = {0};
     struct message hello;
 
-    for (int served = 1; served < node->size && clock_now() < deadline;) {
+    for (int served = 1; served < node->size && wait_timer_read(&timer) < node->timeout;) {
         int fd = listener_accept(segment_socket, &hello);
 
         if (fd == -EAGAIN) {
-            socket_await(listener_fd(segment_socket), POLLIN, deadline);
+            socket_await(listener_fd(segment_socket), POLLIN, clock_now() + POLL_SECONDS);
             continue;
         }
         if (fd < 0)
@@ -96,13 +110,28 @@ static int serve_segment(const struct node *node, struct listener *segment_socke
     return 0;
 }
 
+static int check_file_size(const struct node *node)
+{
+    size_t size = slot_offset(node->size);
+
+    if (limits_allow_file(size))
+        return 0;
+    return error_set(EFBIG,
+                     "the shared memory of %d ranks on %s counts as a file, and is over the limit "
+                     "on file size; raise ulimit -f to %zu",
+                     node->size, node->peer_info->head.name, howmany(size, KIB));
+}
+
 int node_create(struct node *node, struct listener *segment_socket)
 {
+    int rc = check_file_size(node);
+
+    if (rc < 0)
+        return rc;
     node->memory = memfd_create("distspawn", MFD_CLOEXEC);
     if (node->memory < 0 || ftruncate(node->memory, (off_t)slot_offset(node->size)) < 0)
         return error_errno("cannot make the node's shared memory");
-
-    int rc = attach(node);
+    rc = attach(node);
     return rc < 0 ? rc : serve_segment(node, segment_socket);
 }
 
@@ -115,9 +144,12 @@ static int receive_segment_fd(const struct node *node, int fd)
 
     struct message hello = handshake_start_hello(&handshake);
     int rc = message_send(fd, &hello, deadline);
-    if (rc < 0 || (rc = socket_await(fd, POLLIN, deadline)) < 0)
+    if (rc < 0)
         return rc;
-    return socket_receive_fd(fd);
+    for (struct wait_timer timer = {0}; wait_timer_read(&timer) < node->timeout;)
+        if (socket_await(fd, POLLIN, clock_now() + POLL_SECONDS) == 0)
+            return socket_receive_fd(fd);
+    return -ETIMEDOUT;
 }
 
 int node_fetch(struct node *node)
@@ -128,12 +160,16 @@ int node_fetch(struct node *node)
 
     fd_close(&fd);
     if (memory == -ETIMEDOUT)
-        return error_set(ETIMEDOUT, "rank %d on %s stalled while starting", peer_info->ranks[0],
-                         peer_info->head.name);
+        return error_set(ETIMEDOUT, "rank %d on %s stalled while starting",
+                         node_job_rank_at(node, 0), peer_info->head.name);
+    if (memory < 0 && check_file_size(node) < 0) /* the leader most likely has the same limit */
+        return -EFBIG;
+    if (memory == -EMFILE)
+        return error_set(EMFILE, "too many open files to reach the node's memory; raise ulimit -n");
     if (memory < 0)
         return error_set(ECONNRESET,
                          "rank %d on %s died while starting, or is in another container's network",
-                         peer_info->ranks[0], peer_info->head.name);
+                         node_job_rank_at(node, 0), peer_info->head.name);
     node->memory = memory;
     return attach(node);
 }
@@ -150,6 +186,7 @@ int node_await_joined(struct node *node)
 void node_leave(struct node *node)
 {
     if (node->segment) {
+        node_forget(node);
         node->segment->slots[node->me].finished = true;
         munmap(node->segment, slot_offset(node->size));
     }

@@ -14,8 +14,11 @@ union element {
     double f64;
     int32_t i32;
     int64_t i64;
+    uint64_t u64;
     uint32_t u32;
     uint16_t u16;
+    int8_t i8;
+    uint8_t u8;
 };
 
 INLINE float from_bits(uint32_t bits)
@@ -70,22 +73,29 @@ INLINE union element load(const void *array, size_t index, enum distspawn_type t
 
 /*
  * For MIN and MAX to propagate NaN: one in a is kept, because every comparison with it is false,
- * and one in b is added to a.
+ * and one in b is multiplied with a.
  */
 #define PICK(a, b, op) (((op) == DISTSPAWN_MIN ? (b) < (a) : (b) > (a)) ? (b) : (a))
 
 INLINE union element combine(union element a, union element b, struct recipe recipe)
 {
-    bool adds = recipe.op == DISTSPAWN_SUM;
+    enum distspawn_op op = recipe.op;
+    bool computes = op_is_arithmetic(op);
 
-    if (recipe.from == DISTSPAWN_I32)
-        a.i32 = adds ? (int32_t)(a.u32 + b.u32) : PICK(a.i32, b.i32, recipe.op);
+    if (op_is_bitwise(op))
+        a.u64 = BITWISE(a.u64, b.u64, op);
+    else if (recipe.from == DISTSPAWN_I8)
+        a.u8 = computes ? ARITHMETIC(a.u8, b.u8, op) : PICK(a.i8, b.i8, op);
+    else if (recipe.from == DISTSPAWN_U8)
+        a.u8 = computes ? ARITHMETIC(a.u8, b.u8, op) : PICK(a.u8, b.u8, op);
+    else if (recipe.from == DISTSPAWN_I32)
+        a.i32 = computes ? (int32_t)ARITHMETIC(a.u32, b.u32, op) : PICK(a.i32, b.i32, op);
     else if (recipe.from == DISTSPAWN_I64)
-        a.i64 = adds ? (int64_t)((uint64_t)a.i64 + (uint64_t)b.i64) : PICK(a.i64, b.i64, recipe.op);
+        a.i64 = computes ? (int64_t)ARITHMETIC(a.u64, b.u64, op) : PICK(a.i64, b.i64, op);
     else if (recipe.from == DISTSPAWN_F64)
-        a.f64 = adds || isnan(b.f64) ? a.f64 + b.f64 : PICK(a.f64, b.f64, recipe.op);
+        a.f64 = computes || isnan(b.f64) ? ARITHMETIC(a.f64, b.f64, op) : PICK(a.f64, b.f64, op);
     else
-        a.f32 = adds || isnan(b.f32) ? a.f32 + b.f32 : PICK(a.f32, b.f32, recipe.op);
+        a.f32 = computes || isnan(b.f32) ? ARITHMETIC(a.f32, b.f32, op) : PICK(a.f32, b.f32, op);
     return a;
 }
 

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 #include "distspawn.h"
 
@@ -25,6 +26,19 @@ struct reduce_args {
 /* Runs the fastest kernel that this CPU has. */
 void reduce_kernel(const struct reduce_args *args);
 
+/* An output of this size is written past the cache. */
+#define BYPASS_CACHE_BYTES ((size_t)8 << 20)
+
+/* Like memcpy, but accepts NULL for no bytes. */
+static inline void copy_bytes(void *out, const void *in, size_t bytes, bool bypass_cache)
+{
+    if (bypass_cache)
+        reduce_kernel(&(struct reduce_args){out, &in, 1, 0, bytes, DISTSPAWN_U8, DISTSPAWN_U8,
+                                            .bypass_cache = true});
+    else if (bytes > 0)
+        memcpy(out, in, bytes);
+}
+
 /* The kernels. Each does the elements from first up to end. */
 void reduce_kernel_portable(const struct reduce_args *args, size_t first, size_t end);
 void reduce_kernel_simd(const struct reduce_args *args, size_t first, size_t end);
@@ -32,9 +46,21 @@ bool reduce_kernel_simd_is_usable(void);
 
 static inline size_t type_size(enum distspawn_type type)
 {
+    if (type >= DISTSPAWN_I8)
+        return 1;
     if (type == DISTSPAWN_F16 || type == DISTSPAWN_BF16)
         return 2;
     return type == DISTSPAWN_F64 || type == DISTSPAWN_I64 ? 8 : 4;
+}
+
+static inline bool type_is_integer(enum distspawn_type type)
+{
+    return type >= DISTSPAWN_I32;
+}
+
+static inline bool op_is_bitwise(enum distspawn_op op)
+{
+    return op >= DISTSPAWN_AND;
 }
 
 /* The type that partial results are kept in. */

@@ -15,15 +15,36 @@ struct recipe {
 
 INLINE void run(const struct reduce_args *args, size_t first, size_t end, struct recipe recipe);
 
+/* For scalars and vectors alike. Integers must be unsigned, so that they wrap. */
+#define ARITHMETIC(a, b, op) ((op) == DISTSPAWN_SUM ? (a) + (b) : (a) * (b))
+#define BITWISE(a, b, op) \
+    ((op) == DISTSPAWN_AND ? (a) & (b) : (op) == DISTSPAWN_OR ? (a) | (b) : (a) ^ (b))
+
+static inline bool op_is_arithmetic(enum distspawn_op op)
+{
+    return op == DISTSPAWN_SUM || op == DISTSPAWN_PRODUCT;
+}
+
 INLINE void dispatch_op(const struct reduce_args *args, size_t first, size_t end,
                         enum distspawn_type from, enum distspawn_type to)
 {
-    if (args->op == DISTSPAWN_MIN)
-        run(args, first, end, (struct recipe){from, to, DISTSPAWN_MIN});
+#define RUN(op) run(args, first, end, (struct recipe){from, to, DISTSPAWN_##op})
+
+    if (args->op <= DISTSPAWN_MEAN)
+        RUN(SUM);
+    else if (args->op == DISTSPAWN_MIN)
+        RUN(MIN);
     else if (args->op == DISTSPAWN_MAX)
-        run(args, first, end, (struct recipe){from, to, DISTSPAWN_MAX});
+        RUN(MAX);
+    else if (args->op == DISTSPAWN_PRODUCT || !type_is_integer(from))
+        RUN(PRODUCT);
+    else if (args->op == DISTSPAWN_AND)
+        RUN(AND);
+    else if (args->op == DISTSPAWN_OR)
+        RUN(OR);
     else
-        run(args, first, end, (struct recipe){from, to, DISTSPAWN_SUM});
+        RUN(XOR);
+#undef RUN
 }
 
 INLINE void dispatch(const struct reduce_args *args, size_t first, size_t end)
@@ -38,6 +59,8 @@ INLINE void dispatch(const struct reduce_args *args, size_t first, size_t end)
         CASE(F64, F64);
         CASE(I32, I32);
         CASE(I64, I64);
+        CASE(I8, I8);
+        CASE(U8, U8);
         CASE(F16, F16);
         CASE(F16, F32);
         CASE(F32, F16);

@@ -18,7 +18,7 @@ INLINE u32s load(const char *address, enum distspawn_type type)
     halves narrow;
     u32s values;
 
-    if (type_size(type) > 2) {
+    if (type_size(type) != 2) {
         memcpy(&values, address, sizeof values);
         return values;
     }
@@ -36,19 +36,40 @@ INLINE u32s blend(u32s mask, u32s yes, u32s no)
 #define BEATS(lanes, b, a, op) \
     ((u32s)((op) == DISTSPAWN_MIN ? (lanes)(b) < (lanes)(a) : (lanes)(b) > (lanes)(a)))
 
+INLINE u32s compute(u32s a, u32s b, struct recipe recipe)
+{
+    if (type_size(recipe.from) == 1)
+        return (u32s)ARITHMETIC((u8s)a, (u8s)b, recipe.op);
+    if (recipe.from == DISTSPAWN_I32)
+        return ARITHMETIC(a, b, recipe.op);
+    if (recipe.from == DISTSPAWN_I64)
+        return (u32s)ARITHMETIC((u64s)a, (u64s)b, recipe.op);
+    if (recipe.from == DISTSPAWN_F64)
+        return (u32s)ARITHMETIC((f64s)a, (f64s)b, recipe.op);
+    return (u32s)ARITHMETIC((f32s)a, (f32s)b, recipe.op);
+}
+
+/* For MIN and MAX: the lanes in which b replaces a. */
+INLINE u32s beats(u32s b, u32s a, struct recipe recipe)
+{
+    if (recipe.from == DISTSPAWN_I8)
+        return BEATS(i8s, b, a, recipe.op);
+    if (recipe.from == DISTSPAWN_U8)
+        return BEATS(u8s, b, a, recipe.op);
+    if (recipe.from == DISTSPAWN_I32)
+        return BEATS(i32s, b, a, recipe.op);
+    if (recipe.from == DISTSPAWN_I64)
+        return BEATS(i64s, b, a, recipe.op);
+    if (recipe.from == DISTSPAWN_F64)
+        return BEATS(f64s, b, a, recipe.op) | IS_NAN(f64s, b);
+    return BEATS(f32s, b, a, recipe.op) | IS_NAN(f32s, b);
+}
+
 INLINE u32s combine(u32s a, u32s b, struct recipe recipe)
 {
-    enum distspawn_op op = recipe.op;
-    bool adds = op == DISTSPAWN_SUM;
-
-    if (recipe.from == DISTSPAWN_I32)
-        return adds ? a + b : blend(BEATS(i32s, b, a, op), b, a);
-    if (recipe.from == DISTSPAWN_I64)
-        return adds ? (u32s)((u64s)a + (u64s)b) : blend(BEATS(i64s, b, a, op), b, a);
-    if (recipe.from == DISTSPAWN_F64)
-        return adds ? (u32s)((f64s)a + (f64s)b)
-                    : blend(BEATS(f64s, b, a, op) | IS_NAN(f64s, b), b, a);
-    return adds ? (u32s)((f32s)a + (f32s)b) : blend(BEATS(f32s, b, a, op) | IS_NAN(f32s, b), b, a);
+    if (op_is_bitwise(recipe.op))
+        return BITWISE(a, b, recipe.op);
+    return op_is_arithmetic(recipe.op) ? compute(a, b, recipe) : blend(beats(b, a, recipe), b, a);
 }
 
 INLINE u32s finish(u32s values, unsigned divisor, enum distspawn_type type)
@@ -120,7 +141,7 @@ INLINE void run(const struct reduce_args *args, size_t first, size_t end, struct
     struct reduce_args copy = *args;
     size_t i = first;
 
-    copy.bypass_cache &= size > 2 && to_boundary % size == 0;
+    copy.bypass_cache &= size != 2 && to_boundary % size == 0;
     if (copy.bypass_cache) {
         i = MIN(end, first + to_boundary / size);
         reduce_kernel_portable(args, first, i);

@@ -20,6 +20,8 @@
 
 typedef float f32s __attribute__((vector_size(VECTOR_BYTES)));
 typedef double f64s __attribute__((vector_size(VECTOR_BYTES)));
+typedef int8_t i8s __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint8_t u8s __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t i32s __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t i64s __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t u32s __attribute__((vector_size(VECTOR_BYTES)));

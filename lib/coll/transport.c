@@ -1,397 +1,220 @@
 /*
- * A leader that leaves sends each peer a close message, which holds its error if it has failed. So
- * a connection that breaks without one means that the peer has died, and a failure spreads from
- * node to node with its original text.
+ * Transfers. A message travels in pieces, of which a window is posted at a time. Each piece that
+ * arrives restarts the timeout, so a slow link is no failure.
+ *
+ * No request outlives its transfer, since the caller may free its buffers as soon as that has
+ * failed. UCX cannot cancel a piece that is half sent or half received. If one does not finish
+ * soon, the whole worker is stopped, which also fails the process's other groups.
  */
-#include "coll/transport.h"
+#include "coll/transport_state.h"
 
 #include <errno.h>
-#include <poll.h>
-#include <pthread.h>
-#include <sched.h>
-#include <stdlib.h>
 
-#include "base/clock.h"
-#include "base/text.h"
-#include "coll/hypercube.h"
-#include "coll/ucx.h"
+#include "base/wait_timer.h"
+
+#define PIECE_BYTES (64 * KIB)
+#define WINDOW 16
 
 #define SPIN_SECONDS 300e-6
 #define WATCH_SECONDS 0.1
-#define CLOSE_ARRIVAL_SECONDS 0.05
+#define SLOW_SECONDS 0.05 /* a transfer that takes longer sends progress notices */
+#define GONE_SECONDS 0.05 /* for the last messages of a peer that has gone */
 #define ROUND_GRACE_SECONDS 0.25
-#define CLOSE_SECONDS 5
-#define ABORT_SECONDS 0.5
+#define ROUNDS_MAX 16 /* later rounds get no longer a timeout */
 
-/* Data is tagged with its sender's index. */
-#define TAG_CLOSE (UINT64_C(1) << 32)
-#define TAG_EXACT UINT64_MAX
-
-/* The last message on a connection. */
-struct close_message {
-    int32_t from;
-    int32_t status;
-    char message[ERROR_MAX];
+/* One direction of a transfer. */
+struct stream {
+    int peer;
+    bool is_send, has_failed;
+    char *data;
+    size_t size, pieces, posted, done;
+    void *requests[WINDOW];
 };
 
-struct peer {
-    ucp_ep_h endpoint;
-    bool gone; /* it has sent its close message, or the connection has broken */
-    bool has_closed;
-};
-
-struct transport {
-    ucp_context_h context;
-    ucp_worker_h worker;
-    ucp_address_t *address;
-    int events; /* a descriptor to sleep on */
-    const struct peer_table *peer_table;
-    struct node *node;
-    struct peer *peers;
-    struct close_message incoming;
-    void *close_request;          /* the receive that is posted for incoming */
-    struct close_message failure; /* the first that a peer reported, or our own once we have left */
-    double next_watch;
-    bool has_left;
-    pthread_mutex_t lock; /* held during a transfer, against a watchdog thread */
-};
-
-static const ucp_request_param_t default_params = {0};
-
-int transport_open(struct transport **out, const void **address, size_t *address_size)
+static void stream_init(struct stream *stream, int peer, bool is_send, const void *data,
+                        size_t size)
 {
-    struct transport *transport = calloc(1, sizeof *transport);
-    int rc = transport ? ucx_open(&transport->context, &transport->worker) : error_no_memory();
-
-    if (rc < 0) {
-        free(transport);
-        return rc;
-    }
-    pthread_mutex_init(&transport->lock, NULL);
-    if (ucx.ucp_worker_get_efd(transport->worker, &transport->events) != UCS_OK ||
-        ucx.ucp_worker_get_address(transport->worker, &transport->address, address_size) !=
-            UCS_OK ||
-        *address_size > PEER_ADDRESS_MAX) {
-        transport_close(transport, 0);
-        return error_set(ENETDOWN,
-                         "UCX has no usable address; name its devices in UCX_NET_DEVICES");
-    }
-    *address = transport->address;
-    *out = transport;
-    return 0;
+    stream->peer = peer;
+    stream->is_send = is_send;
+    stream->has_failed = false;
+    stream->data = (char *)data;
+    stream->size = size;
+    stream->pieces = peer == NOBODY                 ? 0
+                     : size <= TRANSFER_WHOLE_BYTES ? 1
+                                                    : howmany(size, PIECE_BYTES);
+    stream->posted = stream->done = 0;
 }
 
-/*
- * UCX gives NULL for a finished request, an encoded status for a failed one, or else a handle. Once
- * a handle has ended, this frees it and stores its status in that same form.
- */
-static bool is_pending(void **request)
+static void post_piece(struct transport *transport, struct stream *stream)
 {
-    if (!UCS_PTR_IS_PTR(*request))
-        return false;
+    size_t offset = stream->posted * PIECE_BYTES;
+    size_t size = stream->posted + 1 == stream->pieces ? stream->size - offset : PIECE_BYTES;
 
-    ucs_status_t status = ucx.ucp_request_check_status(*request);
-    if (status == UCS_INPROGRESS)
-        return true;
-    ucx.ucp_request_free(*request);
-    *request = UCS_STATUS_PTR(status); /* NOLINT(performance-no-int-to-ptr) */
-    return false;
+    stream->requests[stream->posted++ % WINDOW] =
+        stream->is_send
+            ? ucx.ucp_tag_send_nbx(
+                  transport->peers[stream->peer].endpoint->handle, stream->data + offset, size,
+                  transport->context | transport->node->segment->index, &(ucp_request_param_t){0})
+            : transport_post_receive(transport, stream->data + offset, size, stream->peer);
 }
 
-static void *receive(struct transport *transport, void *buffer, size_t size, ucp_tag_t tag)
+/* Returns true if any piece was completed. */
+static bool advance(struct transport *transport, struct stream *stream)
 {
-    return ucx.ucp_tag_recv_nbx(transport->worker, buffer, size, tag, TAG_EXACT, &default_params);
-}
+    size_t before = stream->done;
 
-static void receive_close_messages(struct transport *transport)
-{
-    while (!is_pending(&transport->close_request) && !transport->close_request) {
-        struct close_message *incoming = &transport->incoming;
+    while (stream->done < stream->pieces && !stream->has_failed) {
+        void **request = &stream->requests[stream->done % WINDOW];
 
-        if (incoming->from >= 0 && incoming->from < transport->peer_table->count)
-            transport->peers[incoming->from].gone = transport->peers[incoming->from].has_closed =
-                true;
-        if (transport->failure.status == 0 && incoming->status < 0)
-            transport->failure = *incoming;
-        transport->close_request = receive(transport, incoming, sizeof *incoming, TAG_CLOSE);
-    }
-}
-
-int transport_start(struct transport *transport, const struct peer_table *peer_table,
-                    struct node *node)
-{
-    transport->peers = calloc(peer_table->count, sizeof *transport->peers);
-    if (!transport->peers)
-        return error_no_memory();
-    transport->peer_table = peer_table;
-    transport->node = node;
-    transport->close_request =
-        receive(transport, &transport->incoming, sizeof transport->incoming, TAG_CLOSE);
-    return 0;
-}
-
-static void on_endpoint_error(void *peer, ucp_ep_h endpoint, ucs_status_t status)
-{
-    (void)endpoint, (void)status;
-    ((struct peer *)peer)->gone = true;
-}
-
-static int connect_to(struct transport *transport, int index)
-{
-    if (index == NOBODY || transport->peers[index].endpoint)
-        return 0;
-
-    const struct peer_info *peer_info = &transport->peer_table->entries[index];
-    ucp_ep_params_t params = {
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
-        .address = (const ucp_address_t *)peer_info->address,
-        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-        .err_handler = {on_endpoint_error, &transport->peers[index]},
-    };
-    ucs_status_t status =
-        ucx.ucp_ep_create(transport->worker, &params, &transport->peers[index].endpoint);
-    if (status == UCS_OK)
-        return 0;
-    transport->peers[index] = (struct peer){.gone = true};
-    return error_set(ECONNRESET,
-                     "UCX cannot reach rank %d on %s (%s); try iface= or UCX_NET_DEVICES",
-                     peer_info->ranks[0], peer_info->head.name, ucx.ucs_status_string(status));
-}
-
-static void sleep_on_events(struct transport *transport, double seconds)
-{
-    if (ucx.ucp_worker_arm(transport->worker) == UCS_OK)
-        poll(&(struct pollfd){transport->events, POLLIN, 0}, 1, (int)(seconds * 1000));
-}
-
-/* Lets UCX progress briefly, so that a peer whose close message is in flight is not called dead. */
-static void await_close_message(struct transport *transport)
-{
-    for (double end = clock_now() + CLOSE_ARRIVAL_SECONDS;
-         clock_now() < end && transport->failure.status == 0;) {
-        if (!ucx.ucp_worker_progress(transport->worker))
-            sleep_on_events(transport, 0.005);
-        receive_close_messages(transport);
-    }
-}
-
-static int blame(struct transport *transport, int index, int code)
-{
-    const struct peer_info *peer_info = &transport->peer_table->entries[index];
-    const struct close_message *failure = &transport->failure;
-
-    if (failure->status < 0)
-        return error_set(-failure->status, "%.*s", ERROR_MAX, failure->message);
-    error_format("rank %d on %s %s", peer_info->ranks[0], peer_info->head.name,
-                 code == ETIMEDOUT ? "did not take part within the timeout"
-                                   : "has died, left the job or cannot be reached");
-    return ucx_explain_failure(-code);
-}
-
-static int await(struct transport *transport, void **request, int index, int round)
-{
-    double idle_since = 0;
-
-    while (is_pending(request)) {
-        bool busy = ucx.ucp_worker_progress(transport->worker);
-
-        if (busy && !is_pending(request))
+        while (stream->posted < MIN(stream->pieces, stream->done + WINDOW))
+            post_piece(transport, stream);
+        if (ucx_is_pending(request))
             break;
+        stream->has_failed = *request;
+        stream->done += !*request;
+    }
+    return stream->done > before;
+}
 
-        double now = clock_now();
-        int rc = now > transport->next_watch ? node_watch(transport->node) : 0;
+struct exchange {
+    struct transport *transport;
+    struct stream in, out;
+    double timeout;
+    struct wait_timer timer;
+    double last_progress, last_event, gone_since; /* by that timer */
+};
+
+/* Gives 0 while it is worth waiting. */
+static int check(struct exchange *exchange, double now)
+{
+    struct transport *transport = exchange->transport;
+    const struct stream *late =
+        exchange->in.done < exchange->in.pieces ? &exchange->in : &exchange->out;
+
+    if (exchange->out.has_failed)
+        late = &exchange->out;
+    if (exchange->timer.last_read > transport->next_watch) {
+        int rc = node_watch(transport->node);
+
         if (rc < 0)
             return rc;
-        if (now > transport->next_watch)
-            transport->next_watch = now + WATCH_SECONDS;
-        if (idle_since == 0)
-            idle_since = now;
-        /* UCX also reports progress while it retries something without end. */
-        if (busy && now - idle_since < WATCH_SECONDS)
-            continue;
-        receive_close_messages(transport);
-        if (transport->peers[index].gone || transport->failure.status < 0) {
-            await_close_message(transport);
-            if (is_pending(request))
-                return blame(transport, index, ECONNRESET);
-        } else if (now - idle_since >
-                   transport->node->timeout + (round + 1) * ROUND_GRACE_SECONDS) {
-            return blame(transport, index, ETIMEDOUT);
-        } else if (!busy && now - idle_since > SPIN_SECONDS) {
-            sleep_on_events(transport, WATCH_SECONDS);
-        } else {
-            sched_yield();
-        }
+        transport->next_watch = exchange->timer.last_read + WATCH_SECONDS;
     }
-    if (!*request)
-        return 0;
-    await_close_message(transport);
-    return blame(transport, index, ECONNRESET);
+    if (transport_read_control(transport))
+        exchange->last_progress = now;
+    if (!late->has_failed && !peer_is_gone(&transport->peers[late->peer]))
+        exchange->gone_since = now;
+    if (transport->failure.status < 0 ||
+        now - MAX(exchange->gone_since, exchange->last_progress) > GONE_SECONDS)
+        return transport_blame(transport, late->peer, ECONNRESET);
+    if (now - exchange->last_progress > exchange->timeout)
+        return transport_blame(transport, late->peer, ETIMEDOUT);
+    return 0;
 }
 
-static void cancel_request(struct transport *transport, void **request)
+static int run(struct exchange *exchange)
 {
-    if (!is_pending(request))
-        return;
-    ucx.ucp_request_cancel(transport->worker, *request);
-    ucx.ucp_request_free(*request);
+    struct transport *transport = exchange->transport;
+    struct ucx_worker *worker = transport->worker;
+
+    for (bool is_busy = true; worker->handle; is_busy = ucx_worker_progress(worker)) {
+        bool has_received = advance(transport, &exchange->in);
+        bool has_sent = advance(transport, &exchange->out);
+
+        if (has_received && exchange->timer.waited > SLOW_SECONDS)
+            transport_tell_progress(transport);
+        if (exchange->in.done == exchange->in.pieces && exchange->out.done == exchange->out.pieces)
+            return 0;
+
+        double now = wait_timer_read(&exchange->timer);
+        /* Only a whole piece counts, as UCX also reports events while it retries without end. */
+        if (has_received || has_sent)
+            exchange->last_progress = now;
+        if (is_busy)
+            exchange->last_event = now;
+
+        /* What has arrived is taken first: a peer may have left only because its work was done. */
+        int rc =
+            is_busy && exchange->timer.last_read < transport->next_watch ? 0 : check(exchange, now);
+        if (rc < 0)
+            return rc;
+        if (now - exchange->last_event > SPIN_SECONDS)
+            ucx_worker_sleep(worker,
+                             exchange->gone_since < now ? GONE_SECONDS / 10 : WATCH_SECONDS);
+        else if (!is_busy)
+            poller_yield(&worker->poller);
+    }
+    return transport_blame(transport, 0, ECONNRESET);
 }
 
-static int exchange(struct transport *transport, const struct transfer *transfer)
+static bool has_requests(struct transport *transport, struct stream *stream, bool cancels)
 {
-    void *sending = NULL, *receiving = NULL;
-    int rc = connect_to(transport, transfer->to);
+    bool has_any = false;
 
-    /*
-     * Connect even to a peer that we only receive from, as a broken connection reveals its death.
+    for (size_t i = stream->done; transport->worker->handle && i < stream->posted; i++) {
+        void **request = &stream->requests[i % WINDOW];
+
+        if (cancels && !stream->is_send && ucx_is_pending(request))
+            ucx.ucp_request_cancel(transport->worker->handle, *request);
+        has_any |= ucx_is_pending(request);
+    }
+    return has_any;
+}
+
+static void abandon(struct exchange *exchange, int rc)
+{
+    struct transport *transport = exchange->transport;
+    struct ucx_worker *worker = transport->worker;
+
+    node_fail(transport->node, rc);
+    has_requests(transport, &exchange->in, true);
+    transport_leave(transport, rc);
+    for (double end = clock_now() + ABORT_SECONDS;
+         has_requests(transport, &exchange->in, false) ||
+         has_requests(transport, &exchange->out, false);) {
+        if (clock_now() > end)
+            ucx_worker_stop(worker);
+        else if (!ucx_worker_progress(worker))
+            ucx_worker_sleep(worker, 0.005);
+    }
+}
+
+static int transfer_locked(struct transport *transport, const struct transfer *transfer)
+{
+    struct exchange exchange;
+    int rc;
+
+    if (transport->has_left || !transport->worker->handle)
+        return transport_blame(transport, 0, ECONNRESET);
+    /* Connect even to a peer that we only receive from, as a broken connection reveals its death.
      */
-    if (rc < 0 || (rc = connect_to(transport, transfer->from)) < 0)
+    if ((rc = transport_connect(transport, transfer->to)) < 0 ||
+        (rc = transport_connect(transport, transfer->from)) < 0)
         return rc;
-    if (transfer->from != NOBODY)
-        receiving = receive(transport, transfer->in, transfer->in_size, transfer->from);
-    if (transfer->to != NOBODY)
-        sending = ucx.ucp_tag_send_nbx(transport->peers[transfer->to].endpoint, transfer->out,
-                                       transfer->out_size, transport->node->segment->index,
-                                       &default_params);
-    rc = await(transport, &receiving, transfer->from, transfer->round);
-    if (rc == 0)
-        rc = await(transport, &sending, transfer->to, transfer->round);
-    cancel_request(transport, &receiving);
-    cancel_request(transport, &sending);
+    exchange = (struct exchange){transport, .timeout = transport->node->timeout +
+                                                       (MIN(transfer->round, ROUNDS_MAX) + 1) *
+                                                           ROUND_GRACE_SECONDS};
+    stream_init(&exchange.in, transfer->from, false, transfer->in, transfer->in_size);
+    stream_init(&exchange.out, transfer->to, true, transfer->out, transfer->out_size);
+    if ((rc = run(&exchange)) < 0)
+        abandon(&exchange, rc);
     return rc;
 }
 
 int transport_transfer(struct transport *transport, const struct transfer *transfer)
 {
     pthread_mutex_lock(&transport->lock);
+    pthread_mutex_lock(&transport->worker->poller.lock);
 
-    int rc = transport->has_left ? blame(transport, 0, ECONNRESET) : exchange(transport, transfer);
+    int rc = transfer_locked(transport, transfer);
+    pthread_mutex_unlock(&transport->worker->poller.lock);
     pthread_mutex_unlock(&transport->lock);
     return rc;
 }
 
 void transport_name(struct transport *transport, int index, char *name, size_t size)
 {
-    pthread_mutex_lock(&transport->lock);
-    ucx_name_transport(transport->peers[index].endpoint, name, size);
-    pthread_mutex_unlock(&transport->lock);
-}
-
-static int check_peers(struct transport *transport, bool needs_all)
-{
-    for (double end = clock_now() + WATCH_SECONDS;
-         ucx.ucp_worker_progress(transport->worker) && clock_now() < end;)
-        continue;
-    receive_close_messages(transport);
-    for (int index = 0; index < transport->peer_table->count; index++) {
-        const struct peer *peer = &transport->peers[index];
-
-        if (peer->gone && !peer->has_closed)
-            await_close_message(transport);
-        if (transport->failure.status < 0 || (peer->gone && (needs_all || !peer->has_closed)))
-            return blame(transport, index, ECONNRESET);
-    }
-    return 0;
-}
-
-int transport_check(struct transport *transport, bool needs_all)
-{
-    /* A transfer that is under way finds a failure by itself. */
-    if (pthread_mutex_trylock(&transport->lock) != 0)
-        return 0;
-
-    int rc =
-        transport->has_left ? blame(transport, 0, ECONNRESET) : check_peers(transport, needs_all);
-    pthread_mutex_unlock(&transport->lock);
-    return rc;
-}
-
-static bool is_anyone_left(const struct transport *transport)
-{
-    for (int index = 0; index < transport->peer_table->count; index++)
-        if (transport->peers[index].endpoint && !transport->peers[index].gone)
-            return true;
-    return false;
-}
-
-/* Closing a socket can discard undelivered data, so this waits until the peers have closed too. */
-static void send_close_messages(struct transport *transport,
-                                const struct close_message *close_message)
-{
-    struct hypercube hypercube =
-        hypercube_of(transport->node->segment->index, transport->peer_table->count);
-    double deadline = clock_now() + (close_message->status < 0 ? ABORT_SECONDS : CLOSE_SECONDS);
-
-    for (int index = 0; index < transport->peer_table->count; index++) {
-        /* Those that may be waiting for us must hear of a failure, connected or not. */
-        if (close_message->status < 0 && hypercube_are_neighbours(&hypercube, index) &&
-            !transport->peers[index].gone)
-            connect_to(transport, index);
-        if (!transport->peers[index].endpoint)
-            continue;
-
-        void *request = ucx.ucp_tag_send_nbx(transport->peers[index].endpoint, close_message,
-                                             sizeof *close_message, TAG_CLOSE, &default_params);
-        if (UCS_PTR_IS_PTR(request))
-            ucx.ucp_request_free(request); /* UCX still completes the send */
-    }
-    for (bool busy = true; (busy || is_anyone_left(transport)) && clock_now() < deadline;) {
-        if (!busy)
-            sleep_on_events(transport, 0.01);
-        busy = ucx.ucp_worker_progress(transport->worker);
-        receive_close_messages(transport);
-    }
-}
-
-static void disconnect(struct transport *transport)
-{
-    const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                       .flags = UCP_EP_CLOSE_FLAG_FORCE};
-
-    cancel_request(transport, &transport->close_request);
-    for (int index = 0; index < transport->peer_table->count; index++) {
-        ucp_ep_h endpoint = transport->peers[index].endpoint;
-        void *request = endpoint ? ucx.ucp_ep_close_nbx(endpoint, &force) : NULL;
-
-        for (double end = clock_now() + ABORT_SECONDS; is_pending(&request) && clock_now() < end;)
-            ucx.ucp_worker_progress(transport->worker);
-        cancel_request(transport, &request);
-    }
-}
-
-static void leave(struct transport *transport, int rc)
-{
-    struct close_message close_message = {.status = rc};
-
-    if (!transport->peers || transport->has_left)
-        return;
-    text_copy(close_message.message, sizeof close_message.message, error_text());
-    close_message.from = transport->node->segment->index;
-    send_close_messages(transport, &close_message);
-    disconnect(transport);
-    transport->failure = close_message;
-    transport->has_left = true;
-    error_format("%s", close_message.message); /* connecting may have replaced it */
-}
-
-void transport_fail(struct transport *transport, int rc)
-{
-    pthread_mutex_lock(&transport->lock);
-    leave(transport, rc);
-    pthread_mutex_unlock(&transport->lock);
-}
-
-void transport_close(struct transport *transport, int rc)
-{
-    if (!transport)
-        return;
-    leave(transport, rc);
-    if (transport->address)
-        ucx.ucp_worker_release_address(transport->worker, transport->address);
-    ucx.ucp_worker_destroy(transport->worker);
-    ucx.ucp_cleanup(transport->context);
-    pthread_mutex_destroy(&transport->lock);
-    free(transport->peers);
-    free(transport);
+    pthread_mutex_lock(&transport->worker->poller.lock);
+    ucx_name_transport(transport->peers[index].endpoint->handle, name, size);
+    pthread_mutex_unlock(&transport->worker->poller.lock);
 }

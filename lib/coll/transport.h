@@ -14,12 +14,15 @@ int transport_start(struct transport *transport, const struct peer_table *peer_t
 
 #define NOBODY (-1)
 
+/* A message of up to this size may be shorter than its receiver expects. */
+#define TRANSFER_WHOLE_BYTES (65 * KIB)
+
 /* A send and a receive at once. Between two nodes, messages match in order. */
 struct transfer {
     int to, from; /* either may be NOBODY */
     const void *out;
     void *in;
-    size_t out_size, in_size; /* the message may be shorter than in_size */
+    size_t out_size, in_size;
     /*
      * The algorithm's round. Higher rounds have a slightly longer timeout. A node that waits for
      * the late node itself does so in an earlier round than one that is only held up in turn, so it
@@ -28,6 +31,7 @@ struct transfer {
     int round;
 };
 
+/* Even after a failure, the buffers are not touched again. */
 int transport_transfer(struct transport *transport, const struct transfer *transfer);
 
 /* Names the transport to a peer that has been sent to, as ucx_name_transport does. */
@@ -41,8 +45,5 @@ int transport_check(struct transport *transport, bool needs_all);
 /* Has the peers, and every later transfer, fail with the current error. */
 void transport_fail(struct transport *transport, int rc);
 
-/*
- * Ends every transfer, so that no buffer is touched again. If rc is negative the peers fail with
- * the current error; otherwise they are given time to receive what we sent. Accepts NULL.
- */
-void transport_close(struct transport *transport, int rc);
+/* Gives the peers time to receive what we sent. Accepts NULL. */
+void transport_close(struct transport *transport);

@@ -46,7 +46,7 @@ void transport_fail(struct transport *transport, int rc)
     (void)transport, (void)rc;
 }
 
-void transport_close(struct transport *transport, int rc)
+void transport_close(struct transport *transport)
 {
-    (void)transport, (void)rc;
+    (void)transport;
 }

@@ -5,32 +5,29 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/limits.h"
 #include "base/text.h"
 #include "net/socket.h"
 
 #define NAME "distspawn-counter"
 
-void counter_open(struct counter *counter, bool is_shared)
+void counter_open(struct counter *counter)
 {
     void *memory = MAP_FAILED;
 
-    counter->fd = is_shared ? memfd_create(NAME, MFD_CLOEXEC) : -1;
+    counter->fd = limits_allow_file(sizeof *counter->value) ? memfd_create(NAME, MFD_CLOEXEC) : -1;
     /* Unlike ftruncate, this allocates the page, so a store to it cannot fail later. */
     if (counter->fd >= 0 && fallocate(counter->fd, 0, 0, sizeof *counter->value) == 0)
         memory =
             mmap(NULL, sizeof *counter->value, PROT_READ | PROT_WRITE, MAP_SHARED, counter->fd, 0);
     counter->value = memory == MAP_FAILED ? &counter->unshared : memory;
     if (memory == MAP_FAILED)
-        counter_close(counter);
+        fd_close(&counter->fd);
 }
 
 void counter_close(struct counter *counter)
 {
     fd_close(&counter->fd);
-}
-
-void counter_free(struct counter *counter)
-{
     if (counter->value != &counter->unshared)
         munmap(counter->value, sizeof *counter->value);
 }

@@ -16,10 +16,9 @@ struct counter {
     atomic_uint *value, unshared; /* the second is used if there is no memfd */
 };
 
-/* The struct must not move. Closing hides it from the supervisor; it may be used until freed. */
-void counter_open(struct counter *counter, bool is_shared);
+/* The struct must not move. */
+void counter_open(struct counter *counter);
 void counter_close(struct counter *counter);
-void counter_free(struct counter *counter);
 
 static inline void counter_mark(struct counter *counter, bool is_waiting)
 {
@@ -28,7 +27,7 @@ static inline void counter_mark(struct counter *counter, bool is_waiting)
     atomic_store_explicit(counter->value, odd + !is_waiting, memory_order_relaxed);
 }
 
-/* The supervisor's side: the counters of a process, which has one for each handle. */
+/* The supervisor's side: the counters of a process, which has one for each copy of the library. */
 struct counter_reader {
     int count, fds[COUNTERS_MAX];
 };

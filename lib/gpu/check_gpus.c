@@ -188,7 +188,7 @@ static int find_shared_gpus(const distspawn_nccl_t *group, struct identity *own,
 int check_gpus(distspawn_nccl_t *group)
 {
     int tasks = distspawn_size(group->ds, group->scope);
-    struct report own = {distspawn_rank(group->ds, DISTSPAWN_WORLD), .paths = group->paths,
+    struct report own = {distspawn_private_job_rank(group->ds), .paths = group->paths,
                          group->count};
     struct report *reports = calloc(tasks, sizeof *reports);
     struct identity identities[GPUS_MAX] = {0};

@@ -95,9 +95,10 @@ int distspawn_nccl_allreduce(distspawn_nccl_t *gpus, void *const buffers[], size
 {
     enum { BFLOAT16 = 9 }; /* older headers declare it only for C++ */
     static const ncclDataType_t types[] = {
-        ncclFloat32, ncclFloat64, ncclFloat16, (ncclDataType_t)BFLOAT16, ncclInt32, ncclInt64};
+        ncclFloat32, ncclFloat64, ncclFloat16, (ncclDataType_t)BFLOAT16,
+        ncclInt32,   ncclInt64,   ncclInt8,    ncclUint8};
     /* One communicator spans every replica, so its average is right on uneven nodes. */
-    static const ncclRedOp_t ops[] = {ncclSum, ncclAvg, ncclMin, ncclMax};
+    static const ncclRedOp_t ops[] = {ncclSum, ncclAvg, ncclMin, ncclMax, ncclProd};
     int rc = check_call(gpus, buffers && streams, path);
 
     for (int i = 0; rc == 0 && i < gpus->count; i++)
@@ -106,6 +107,8 @@ int distspawn_nccl_allreduce(distspawn_nccl_t *gpus, void *const buffers[], size
         return rc;
     if (path == DISTSPAWN_VIA_HOST)
         return queue_on_host(gpus, &(struct device_reduction){buffers, count, type, op, streams});
+    if (op > DISTSPAWN_PRODUCT)
+        return refuse(EINVAL, "NCCL has no bitwise operations; use DISTSPAWN_VIA_HOST");
     return queue_on_nccl(gpus,
                          &(struct nccl_call){"all-reduce", (const void *const *)buffers, buffers,
                                              count, types[type], ops[op], .streams = streams});

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <sched.h>
 
-#include "base/clock.h"
+#include "base/wait_timer.h"
 
 #define SPIN_SECONDS 1e-3
 #define NAP_SECONDS 50e-6
@@ -15,8 +15,8 @@ static int blame(const distspawn_nccl_t *group, const struct member *member, con
                  const char *cause, const char *detail)
 {
     return distspawn_private_error(EIO, "rank %d cannot %s on GPU %d: %s%s%s",
-                                   distspawn_rank(group->ds, DISTSPAWN_WORLD), doing,
-                                   member->device, cause, *detail ? ": " : "", detail);
+                                   distspawn_private_job_rank(group->ds), doing, member->device,
+                                   cause, *detail ? ": " : "", detail);
 }
 
 int member_cuda(const distspawn_nccl_t *group, const struct member *member, const char *doing,
@@ -44,7 +44,8 @@ int member_select(const distspawn_nccl_t *group, const struct member *member)
 static int poll_members(const distspawn_nccl_t *group, busy_test *is_busy, const void *context,
                         const char *what)
 {
-    double start = clock_now(), next_watch = WATCH_SECONDS;
+    struct wait_timer timer = {0};
+    double next_watch = WATCH_SECONDS;
 
     for (;;) {
         int busy = 0, rc = 0;
@@ -55,7 +56,7 @@ static int poll_members(const distspawn_nccl_t *group, busy_test *is_busy, const
         if (rc < 0 || busy == 0)
             return rc;
 
-        double waited = clock_now() - start;
+        double waited = wait_timer_read(&timer);
         if (waited > next_watch) {
             if ((rc = distspawn_private_watch(group->ds)) < 0)
                 return rc;
@@ -65,7 +66,7 @@ static int poll_members(const distspawn_nccl_t *group, busy_test *is_busy, const
             return distspawn_private_error(
                 ETIMEDOUT,
                 "%s did not finish on rank %d within the timeout; NCCL_DEBUG=INFO may show why",
-                what, distspawn_rank(group->ds, DISTSPAWN_WORLD));
+                what, distspawn_private_job_rank(group->ds));
         if (waited < SPIN_SECONDS)
             sched_yield();
         else

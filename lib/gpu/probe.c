@@ -44,7 +44,7 @@ static int verify(const struct probe *probe, int index)
     long wrong = rc < 0 ? -1 : probe_find_wrong(probe->host, probe->group->size);
     if (wrong >= 0)
         return distspawn_private_error(EDOM, "rank %d has a wrong sum at element %ld on GPU %d",
-                                       distspawn_rank(probe->group->ds, DISTSPAWN_WORLD), wrong,
+                                       distspawn_private_job_rank(probe->group->ds), wrong,
                                        member->device);
     return rc;
 }

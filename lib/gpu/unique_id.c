@@ -11,7 +11,7 @@ int distspawn_nccl_unique_id(distspawn_t *ds, enum distspawn_scope scope, ncclUn
         ncclUniqueId id;
         ncclResult_t result;
         int maker;
-    } made = {.maker = distspawn_rank(ds, DISTSPAWN_WORLD)};
+    } made = {.maker = distspawn_private_job_rank(ds)};
 
     if (ds && id && distspawn_rank(ds, scope) == 0)
         made.result = ncclGetUniqueId(&made.id);

@@ -18,6 +18,7 @@
 
 #include "base/futex.h"
 #include "base/macros.h"
+#include "base/wait_timer.h"
 
 #define TICK_SECONDS 0.1
 #define CAUSE_SECONDS 1   /* for news of a death to catch up with the NCCL error that it caused */
@@ -98,12 +99,13 @@ static void set_phase(struct watchdog *watchdog, enum phase phase)
 /* When the caller was last outside NCCL or in a new call, and when no rank had yet finalized. */
 struct watch_state {
     unsigned calls;
-    double progress, whole;
+    struct wait_timer timer;
+    double progress, whole; /* by that timer */
 };
 
 static int check_once(distspawn_nccl_t *group, struct watch_state *state)
 {
-    double now = clock_now(), timeout = distspawn_private_timeout(group->ds);
+    double now = wait_timer_read(&state->timer), timeout = distspawn_private_timeout(group->ds);
     unsigned calls = group->watchdog.calls;
     int rc = distspawn_private_inspect(group->ds, DISTSPAWN_TASK);
 
@@ -116,7 +118,7 @@ static int check_once(distspawn_nccl_t *group, struct watch_state *state)
         return refuse(ETIMEDOUT,
                       "rank %d could not queue a collective within the timeout, as NCCL waits for "
                       "another rank; NCCL_DEBUG=INFO may show which",
-                      distspawn_rank(group->ds, DISTSPAWN_WORLD));
+                      distspawn_private_job_rank(group->ds));
     /* The program's own calls cannot be seen, and one may wait for a rank that has finalized. */
     if (!group->watchdog.is_handed_out ||
         (rc = distspawn_private_inspect(group->ds, group->scope)) == 0)
@@ -128,7 +130,7 @@ static int check_once(distspawn_nccl_t *group, struct watch_state *state)
 static int watch(distspawn_nccl_t *group)
 {
     struct watchdog *watchdog = &group->watchdog;
-    struct watch_state state = {0, clock_now(), clock_now()};
+    struct watch_state state = {0};
     int rc = 0;
 
     while (rc == 0) {
@@ -218,7 +220,7 @@ int watchdog_start(distspawn_nccl_t *group)
         watchdog->phase = PHASE_ABSENT;
         group->references--;
         return refuse(code, "rank %d cannot start a thread for NCCL: %s; see ulimit -u",
-                      distspawn_rank(group->ds, DISTSPAWN_WORLD), strerror(code));
+                      distspawn_private_job_rank(group->ds), strerror(code));
     }
     return group_await(group, is_before, &(enum phase){PHASE_WATCHING}, "NCCL's set-up");
 }

@@ -13,8 +13,6 @@
 #define SPACES " \t\r\n"
 #define NAME_MAX_LENGTH 64
 #define FIRST_USER_PORT 1024
-#define DURATION_MAX (1000 * 3600)
-#define REPEATS_MAX 10000
 
 struct word {
     const char *name;

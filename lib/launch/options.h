@@ -18,6 +18,8 @@
 #define WORDS_MAX 8192 /* bytes of text, with the NUL */
 #define RANK_LIST_MAX 1024
 #define MODULE_LIST_MAX 1024
+#define DURATION_MAX (1000 * 3600)
+#define REPEATS_MAX 10000
 
 enum bind_policy { BIND_NEAR, BIND_STRICT, BIND_NONE };
 enum mem_policy { MEM_PREFER, MEM_BIND, MEM_NONE };

@@ -22,20 +22,20 @@ static inline uint64_t draw(uint64_t *state, uint64_t limit)
 
 static inline size_t size_of(enum distspawn_type type)
 {
-    static const size_t sizes[] = {4, 8, 2, 2, 4, 8};
+    static const size_t sizes[] = {4, 8, 2, 2, 4, 8, 1, 1};
 
     return sizes[type];
 }
 
 static inline bool is_integer(enum distspawn_type type)
 {
-    return type == DISTSPAWN_I32 || type == DISTSPAWN_I64;
+    return type == DISTSPAWN_I32 || type == DISTSPAWN_I64 || size_of(type) == 1;
 }
 
 /* Significant bits. */
 static inline int precision_of(enum distspawn_type type)
 {
-    static const int bits[] = {24, 53, 11, 8, 64, 64};
+    static const int bits[] = {24, 53, 11, 8, 64, 64, 64, 64};
 
     return bits[type];
 }
@@ -73,19 +73,26 @@ union any {
     float f32;
     double f64;
     uint16_t half;
-    int32_t i32;
     int64_t i64;
 };
 
+/* The value that the low bits have in an integer type. */
+static inline int64_t wrap(uint64_t bits, enum distspawn_type type)
+{
+    if (size_of(type) == 1)
+        return type == DISTSPAWN_I8 ? (int64_t)(int8_t)bits : (int64_t)(uint8_t)bits;
+    return type == DISTSPAWN_I32 ? (int32_t)bits : (int64_t)bits;
+}
+
 static inline double read_element(const void *array, size_t index, enum distspawn_type type)
 {
-    union any value;
+    union any value = {.i64 = 0};
 
     memcpy(&value, (const char *)array + index * size_of(type), size_of(type));
     if (size_of(type) == 2)
         return decode_half(value.half, type);
     if (is_integer(type))
-        return type == DISTSPAWN_I32 ? (double)value.i32 : (double)value.i64;
+        return (double)wrap(value.i64, type);
     return type == DISTSPAWN_F32 ? value.f32 : value.f64;
 }
 
@@ -97,16 +104,36 @@ static inline void write_element(void *array, size_t index, enum distspawn_type 
         value.half = encode_half(number, type);
     else if (type == DISTSPAWN_F32)
         value.f32 = (float)number;
-    else if (type == DISTSPAWN_I32)
-        value.i32 = (int32_t)number;
-    else if (type == DISTSPAWN_I64)
+    else if (is_integer(type)) /* these machines keep the low bits first */
         value.i64 = (int64_t)number;
     memcpy((char *)array + index * size_of(type), &value, size_of(type));
 }
 
 static inline double combine(double a, double b, enum distspawn_op op)
 {
+    if (op == DISTSPAWN_PRODUCT)
+        return a * b;
     if (op == DISTSPAWN_SUM || op == DISTSPAWN_MEAN || isnan(a) || isnan(b))
         return a + b;
     return (op == DISTSPAWN_MIN ? b < a : b > a) ? b : a;
+}
+
+static inline int64_t combine_integers(int64_t a, int64_t b, enum distspawn_op op,
+                                       enum distspawn_type type)
+{
+    uint64_t x = a, y = b;
+    const uint64_t results[] = {[DISTSPAWN_SUM] = x + y,         [DISTSPAWN_MIN] = b < a ? y : x,
+                                [DISTSPAWN_MAX] = b > a ? y : x, [DISTSPAWN_PRODUCT] = x * y,
+                                [DISTSPAWN_AND] = x & y,         [DISTSPAWN_OR] = x | y,
+                                [DISTSPAWN_XOR] = x ^ y};
+
+    return wrap(results[op], type);
+}
+
+/* One of the operations that the type has. */
+static inline enum distspawn_op draw_op(uint64_t *state, enum distspawn_type type)
+{
+    enum distspawn_op op = draw(state, (is_integer(type) ? DISTSPAWN_XOR : DISTSPAWN_PRODUCT) + 1);
+
+    return is_integer(type) && op == DISTSPAWN_MEAN ? DISTSPAWN_SUM : op;
 }

@@ -37,7 +37,7 @@ TEST(bad_arguments_are_refused_and_the_handle_lives)
     assert_refused(
         distspawn_allreduce(ds, WORLD, data, data, SIZE_MAX / 4 + 2, DISTSPAWN_F32, DISTSPAWN_SUM),
         EOVERFLOW, "overflows");
-    assert_refused(distspawn_allreduce(ds, WORLD, data, data, 4, 6, DISTSPAWN_SUM), EINVAL,
+    assert_refused(distspawn_allreduce(ds, WORLD, data, data, 4, 8, DISTSPAWN_SUM), EINVAL,
                    "no type");
     assert_refused(distspawn_allreduce(ds, WORLD, data, data, 4, DISTSPAWN_F32, 9), EINVAL,
                    "no operation");

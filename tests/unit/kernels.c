@@ -66,8 +66,8 @@ static void compare_kernels(uint64_t seed)
     job.source_count = 1 + (int)draw(&state, SOURCES_MAX);
     job.skip = draw(&state, 4);
     job.count = draw(&state, COUNT_MAX);
-    job.from = job.to = draw(&state, DISTSPAWN_I64 + 1);
-    job.op = draw(&state, DISTSPAWN_MAX + 1);
+    job.from = job.to = draw(&state, DISTSPAWN_U8 + 1);
+    job.op = draw_op(&state, job.from);
     job.divisor = is_integer(job.from) ? 1 : draw(&state, 8);
     job.bypass_cache = draw(&state, 2);
     if (size_of(job.from) == 2 && draw(&state, 3))

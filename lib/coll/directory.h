@@ -1,0 +1,47 @@
+/*
+ * Where each rank of a job or group is. Unlike the peer table, every rank has all of it. The
+ * leaders all-gather it at start-up, as a block for each node: a directory_node, and its
+ * directory_ranks.
+ */
+#pragma once
+
+#include <stdint.h>
+
+struct directory_node {
+    int32_t rank_count;
+    char name[64];
+    /* For send and receive: the secret that its ranks ask for, and its addresses, joined by spaces.
+     */
+    char secret[40], addresses[84];
+};
+
+struct directory_rank {
+    int32_t rank;
+    int32_t port; /* on which it listens for send and receive; 0 in a job of one node */
+};
+
+struct directory {
+    int size, node_count;
+    char *blocks;
+    /* A position counts the ranks node by node, and within a node by local id. */
+    int *node_starts; /* the first position of each node, and then the size */
+    int *ranks;       /* by position */
+    int *positions;   /* by rank */
+    int *nodes;       /* by rank */
+};
+
+static inline struct directory_node *directory_node(const struct directory *directory, int node)
+{
+    return (struct directory_node *)(directory->blocks + node * sizeof(struct directory_node) +
+                                     directory->node_starts[node] * sizeof(struct directory_rank));
+}
+
+static inline struct directory_rank *directory_ranks(const struct directory *directory, int node)
+{
+    return (struct directory_rank *)(directory_node(directory, node) + 1);
+}
+
+static inline int directory_local_id(const struct directory *directory, int rank)
+{
+    return directory->positions[rank] - directory->node_starts[directory->nodes[rank]];
+}

@@ -1,0 +1,261 @@
+/* Opening and closing the sockets of send and receive. */
+#include "coll/p2p_state.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "net/close_on_fork.h"
+
+#define LOCAL_SOCKET_MAX (LOCAL_NAME_MAX + 8)
+#define CONNECT_SECONDS 2 /* for each address */
+
+static void name_local_socket(char name[LOCAL_SOCKET_MAX], const struct node *node, int id)
+{
+    text_format(name, LOCAL_SOCKET_MAX, "%s.%d", node->peer_info->head.segment_socket, id);
+}
+
+static int listen_locally(const struct node *node)
+{
+    char name[LOCAL_SOCKET_MAX];
+    struct sockaddr_un address;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    name_local_socket(name, node, node->me);
+
+    socklen_t length = socket_abstract_address(&address, name);
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0)
+        return fd;
+
+    int rc = error_errno("cannot make a local socket");
+    fd_close(&fd);
+    return rc;
+}
+
+int p2p_create(struct p2p **out, const struct node *node, const struct directory *directory,
+               int rank)
+{
+    struct p2p *p2p = *out = malloc(sizeof *p2p);
+
+    if (!p2p)
+        return error_no_memory();
+    *p2p = (struct p2p){PTHREAD_MUTEX_INITIALIZER,         .loop = {-1}, node, directory, rank,
+                        {{p2p, .fd = -1}, {p2p, .fd = -1}}};
+
+    int *local = &p2p->listeners[0].fd, *tcp = &p2p->listeners[1].fd;
+    if (node->size > 1 && (*local = listen_locally(node)) < 0)
+        return *local;
+    close_on_fork_add(*local);
+    if (!node->segment || node->segment->count == 1)
+        return 0;
+    close_on_fork_add(*tcp = socket_listen(0));
+    return *tcp < 0 ? *tcp : socket_port(*tcp);
+}
+
+struct p2p_peer *p2p_peer(struct p2p *p2p, int rank)
+{
+    if (!p2p->peers[rank] && (p2p->peers[rank] = malloc(sizeof **p2p->peers)))
+        *p2p->peers[rank] = (struct p2p_peer){p2p, rank, {.fd = -1}, .incoming = {.fd = -1}};
+    return p2p->peers[rank];
+}
+
+static void on_connection(struct watch *watch)
+{
+    struct p2p_listener *listener = CONTAINER_OF(watch, struct p2p_listener, watch);
+    struct p2p *p2p = listener->p2p;
+    struct message hello;
+    int fd = listener_accept(listener->listener, &hello), rank;
+
+    if (fd < 0) {
+        if (fd != -EAGAIN)
+            p2p_record_failure(p2p, fd);
+        return;
+    }
+    message_int(&hello, &rank, 0, p2p->directory->size - 1);
+
+    struct p2p_peer *peer = hello.is_broken ? NULL : p2p_peer(p2p, rank);
+    if (!peer || peer->incoming.fd >= 0 || peer->has_ended) {
+        close(fd);
+        return;
+    }
+    peer->incoming = (struct watch){fd, p2p_on_data, 0};
+    if (loop_watch(&p2p->loop, &peer->incoming, EPOLLIN) < 0)
+        p2p_record_failure(p2p, error_errno("cannot watch a socket"));
+}
+
+static int start_listener(struct p2p *p2p, struct p2p_listener *listener)
+{
+    struct handshake handshake;
+    int fd = listener->fd;
+
+    if (fd < 0)
+        return 0;
+    close_on_fork_remove(fd); /* from now on it is in the loop, which is listed */
+    listener->fd = -1;
+    handshake_init(&handshake, P2P_PROTOCOL, p2p->node->peer_info->head.segment_secret);
+
+    int rc = listener_create(&listener->listener, fd, &handshake);
+    if (rc < 0)
+        return rc;
+    listener->watch = (struct watch){listener_fd(listener->listener), on_connection, 0};
+    return loop_watch(&p2p->loop, &listener->watch, EPOLLIN) < 0
+               ? error_errno("cannot watch a socket")
+               : 0;
+}
+
+static void start(struct p2p *p2p)
+{
+    int rc = poller_init(&p2p->poller);
+
+    p2p->has_started = true;
+    if (rc == 0 && (rc = loop_open(&p2p->loop)) == 0 &&
+        !(p2p->peers = calloc(p2p->directory->size, sizeof(struct p2p_peer *))))
+        rc = error_no_memory();
+    close_on_fork_add(p2p->loop.epoll);
+    for (int i = 0; rc == 0 && i < LENGTH(p2p->listeners); i++)
+        rc = start_listener(p2p, &p2p->listeners[i]);
+    if (rc < 0)
+        p2p_record_failure(p2p, rc);
+}
+
+int p2p_enter(struct p2p *p2p)
+{
+    pthread_mutex_lock(&p2p->start_lock);
+    if (!p2p->has_started && !p2p->failure)
+        start(p2p);
+
+    bool has_started = p2p->has_started;
+    pthread_mutex_unlock(&p2p->start_lock);
+    if (!has_started)
+        return error_set(-p2p->failure, "%s", p2p->failure_text);
+    pthread_mutex_lock(&p2p->poller.lock);
+    return 0;
+}
+
+/* Gives -ETIMEDOUT if it is worth trying again. */
+static int open_connection(const struct p2p *p2p, int rank)
+{
+    const struct directory *directory = p2p->directory;
+    int node = directory->nodes[rank], id = directory_local_id(directory, rank), rc = -ECONNREFUSED;
+    char text[MAX(sizeof(struct directory_node), LOCAL_SOCKET_MAX)], *rest = text;
+
+    if (node == directory->nodes[p2p->rank]) {
+        name_local_socket(text, p2p->node, id);
+        return socket_connect_local(text, clock_now() + CONNECT_SECONDS);
+    }
+    text_copy(text, sizeof text, directory_node(directory, node)->addresses);
+    for (const char *host; (host = strsep(&rest, " "));) {
+        int fd = socket_connect(host, directory_ranks(directory, node)[id].port,
+                                clock_now() + CONNECT_SECONDS);
+
+        if (fd >= 0 || fd == -EMFILE)
+            return fd;
+        rc = rc == -ETIMEDOUT ? rc : fd;
+    }
+    return rc;
+}
+
+/* The peer never sends, so the connection is readable only once it has closed. */
+static void on_outgoing(struct watch *watch)
+{
+    struct p2p_peer *peer = CONTAINER_OF(watch, struct p2p_peer, outgoing);
+
+    if (recv(watch->fd, &(char){0}, 1, 0) >= 0 || (errno != EAGAIN && errno != EINTR)) {
+        peer->is_unreachable = true;
+        peer->activity++; /* which starts the wait for its last messages */
+        loop_close_watch(&peer->p2p->loop, watch);
+    }
+}
+
+static int send_hello(const struct p2p *p2p, int fd, int to)
+{
+    struct handshake handshake;
+
+    handshake_init(&handshake, P2P_PROTOCOL,
+                   directory_node(p2p->directory, p2p->directory->nodes[to])->secret);
+
+    struct message hello = handshake_start_hello(&handshake);
+    message_int(&hello, &(int){p2p->rank}, 0, INT32_MAX);
+    return message_send(fd, &hello, clock_now() + CONNECT_SECONDS);
+}
+
+int p2p_connect(struct p2p_peer *peer)
+{
+    struct p2p *p2p = peer->p2p;
+
+    pthread_mutex_unlock(&p2p->poller.lock);
+
+    int fd = open_connection(p2p, peer->rank), rc = fd < 0 ? fd : send_hello(p2p, fd, peer->rank);
+    pthread_mutex_lock(&p2p->poller.lock);
+    if (rc == 0 && !p2p->failure) {
+        peer->outgoing = (struct watch){fd, on_outgoing, 0};
+        rc = loop_watch(&p2p->loop, &peer->outgoing, EPOLLIN);
+        return rc < 0 ? error_errno("cannot watch a socket") : 0;
+    }
+    fd_close(&fd);
+    peer->is_unreachable = rc != -ETIMEDOUT && rc != -EAGAIN;
+    return rc == -EMFILE
+               ? error_set(EMFILE, "too many open files to send or receive; raise ulimit -n")
+               : 0;
+}
+
+void p2p_record_failure(struct p2p *p2p, int rc)
+{
+    if (p2p->failure)
+        return;
+    p2p->failure = rc;
+    text_copy(p2p->failure_text, sizeof p2p->failure_text, error_text());
+}
+
+static void close_sockets(struct p2p *p2p)
+{
+    for (struct p2p_listener *listener = p2p->listeners; listener < p2p->listeners + 2;
+         listener++) {
+        close_on_fork_remove(listener->fd);
+        fd_close(&listener->fd);
+        listener_destroy(listener->listener);
+        listener->listener = NULL;
+    }
+    for (int rank = 0; p2p->peers && rank < p2p->directory->size; rank++) {
+        if (p2p->peers[rank]) {
+            loop_close_watch(&p2p->loop, &p2p->peers[rank]->outgoing);
+            loop_close_watch(&p2p->loop, &p2p->peers[rank]->incoming);
+        }
+    }
+}
+
+void p2p_fail(struct p2p *p2p, int rc)
+{
+    if (!p2p)
+        return;
+    pthread_mutex_lock(&p2p->start_lock);
+    if (p2p->has_started)
+        pthread_mutex_lock(&p2p->poller.lock);
+    p2p_record_failure(p2p, rc);
+    close_sockets(p2p);
+    if (p2p->has_started) {
+        poller_wake(&p2p->poller);
+        pthread_mutex_unlock(&p2p->poller.lock);
+    }
+    pthread_mutex_unlock(&p2p->start_lock);
+}
+
+void p2p_destroy(struct p2p *p2p)
+{
+    if (!p2p)
+        return;
+    close_sockets(p2p);
+    for (int rank = 0; p2p->peers && rank < p2p->directory->size; rank++)
+        free(p2p->peers[rank]);
+    for (struct envelope *envelope; (envelope = p2p->unexpected); free(envelope))
+        p2p->unexpected = envelope->next;
+    close_on_fork_remove(p2p->loop.epoll);
+    fd_close(&p2p->loop.epoll);
+    if (p2p->has_started)
+        poller_destroy(&p2p->poller);
+    pthread_mutex_destroy(&p2p->start_lock);
+    free(p2p->peers);
+    free(p2p);
+}

@@ -43,6 +43,8 @@ tests_programs_properties_SOURCES = tests/programs/properties.c tests/programs/p
 	tests/programs/reference.h
 tests_programs_properties_LDADD = lib/libdistspawn.la -lm
 tests_programs_properties_LDFLAGS = $(uninstalled)
+tests_programs_scenario_SOURCES = tests/programs/scenario.c tests/programs/scenario.h \
+	tests/programs/scenario_groups.c tests/programs/scenario_stress.c
 tests_programs_scenario_LDADD = lib/libdistspawn.la lib/liblaunch.la
 tests_programs_scenario_LDFLAGS = $(uninstalled)
 
@@ -121,10 +123,10 @@ endif
 endif
 check_PROGRAMS += $(unit_programs)
 
-check_PROGRAMS += tests/bench/allreduce tests/bench/coordinator tests/bench/plan
+check_PROGRAMS += tests/bench/collectives tests/bench/coordinator tests/bench/plan
 tests_bench_coordinator_LDADD = lib/libcore.la
-tests_bench_allreduce_LDADD = lib/libdistspawn.la
-tests_bench_allreduce_LDFLAGS = $(uninstalled)
+tests_bench_collectives_LDADD = lib/libdistspawn.la
+tests_bench_collectives_LDFLAGS = $(uninstalled)
 tests_bench_plan_LDADD = lib/liblaunch.la
 
 # The product under clang's sanitizers, for the fuzzers and the property test. These rules are not
@@ -146,8 +148,8 @@ sanitized/product.a: $(sanitized_objects)
 	$(AM_V_AR)rm -f $@ && $(AR) rcs $@ $^
 
 sanitized/properties: $(patsubst %.c,sanitized/%.o,$(filter %.c,$(tests_programs_properties_SOURCES)))
-sanitized/stress: sanitized/tests/programs/stress.o
-sanitized/properties sanitized/stress: sanitized/product.a
+sanitized/scenario: $(patsubst %.c,sanitized/%.o,$(filter %.c,$(tests_programs_scenario_SOURCES)))
+sanitized/properties sanitized/scenario: sanitized/product.a
 	$(AM_V_CCLD)$(sanitize) -o $@ $(filter %.o,$^) $(sanitized_libraries)
 
 # No fuzzer reaches Slurm, whose functions a plugin finds in its host.

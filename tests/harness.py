@@ -79,7 +79,8 @@ def sanitized(name):
     make = ["make", "-sC", BUILD, f"-j{os.cpu_count()}", f"sanitized/{name}"]
     run("flock", BUILD, *make, env=WITHOUT_MAKE, timeout=900)
     # Before clang 18, ASan can crash under the wide address randomization of new kernels.
-    return f"setarch -R {BUILD}/sanitized/{name}"
+    # The leak checker misreads the thread-local storage of a library that dlopen has loaded.
+    return f"env ASAN_OPTIONS=intercept_tls_get_addr=0 setarch -R {BUILD}/sanitized/{name}"
 
 
 def ids(text):

@@ -1,4 +1,4 @@
-"""allreduce.c's measurement for torch.distributed with Gloo, which reduces in place only."""
+"""collectives.c's measurement for torch.distributed with Gloo, which reduces in place only."""
 
 import sys
 import time

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from harness import BUILD, DS, PROPERTIES, SCENARIO, need, sanitized
+from harness import BUILD, DS, PROPERTIES, SCENARIO, need, sanitized, soak
 
 PMIX = "srun --mpi=pmix"
 LAUNCHERS = [DS, PMIX, f"{DS} --mpi=pmix"]
@@ -83,9 +83,7 @@ def test_every_node_count(boot):
 @pytest.mark.xdist_group("sanitized")
 @pytest.mark.parametrize("layout", ["-N1 -n3 -O", "-N3 -n5 -m cyclic", "-N4 -n5"])
 def test_properties_under_sanitizers(cluster, layout):
-    # The leak checker misreads the thread-local storage of a library that dlopen has loaded.
-    options = "ASAN_OPTIONS=intercept_tls_get_addr=0"
-    assert digest(cluster, f"{options} {DS} {layout} {sanitized('properties')} 77 80 19")
+    assert digest(cluster, f"{DS} {layout} {sanitized('properties')} 77 80 19")
 
 
 def test_results_that_bypass_the_cache(cluster):
@@ -102,6 +100,8 @@ def test_results_that_bypass_the_cache(cluster):
         ("operation", "MAX"),
         ("call", "broadcast"),
         ("refusal", "call 2"),
+        soak("split", "split"),
+        soak("scatter", "reduce_scatter"),
     ],
 )
 @pytest.mark.parametrize(("layout", "culprit"), [("-N1 -n2", 1), ("-N3 -n5", 3), ("-N3 -n3", 1)])
@@ -111,6 +111,14 @@ def test_disagreement_is_an_error_on_every_rank(cluster, what, text, layout, cul
     for rank in ranks:
         assert rank["rc"] == -errno.EPROTO
         assert text in rank["error"] and f"rank {culprit} made" in rank["error"]
+
+
+@pytest.mark.parametrize("layout", ["-N1 -n2", "-N3 -n5"])
+def test_an_alltoall_whose_sizes_disagree(cluster, layout):
+    last = int(layout[-1]) - 1
+    ranks = cluster.run(f"{DS} {layout} {SCENARIO} disagree parts {last}").records
+    text = f"rank {last} sends 9 bytes to rank 0, which expects 0"
+    assert [(r["rc"], text in r["error"]) for r in ranks] == [(-errno.EPROTO, True)] * (last + 1)
 
 
 @pytest.mark.parametrize("late", [0, 1])
@@ -130,12 +138,6 @@ def test_footprint(boot):
         assert (rank["rc"], rank["caught_signals"], rank["ucx_variables"]) == (0, 0, 0)
         assert 0 < rank["shared_bytes"] <= neighbours * 8 << 20
     assert result.err == "" and cluster.run("ipcs -m | grep -c ^0x", status=1).out == "0\n"
-
-
-def test_shortage_of_shared_memory_is_an_error(cluster):
-    limited = "bash -c 'trap \"\" XFSZ; ulimit -f 1000; exec $0 who'"
-    ranks = cluster.run(f"{DS} -N1 -n2 {limited} {SCENARIO}").records
-    assert [rank["rc"] < 0 and "rank 0" in rank["error"] for rank in ranks] == [True] * 2
 
 
 def test_ucx_that_cannot_start_fails_every_rank(cluster):

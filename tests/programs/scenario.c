@@ -2,6 +2,8 @@
  * scenario NAME [ARGUMENT]...: one rank's part in a test. It prints a line of JSON with the last
  * result and what the scenario found. $INIT holds the options for distspawn_init.
  */
+#include "scenario.h"
+
 #include <dirent.h>
 #include <numaif.h>
 #include <sched.h>
@@ -12,30 +14,20 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/macros.h"
-#include "base/text.h"
-#include "expect.h"
+distspawn_t *ds;
+int rank = -1, size;
+char findings[4096];
 
-#define WORLD DISTSPAWN_WORLD
-
-static distspawn_t *ds;
-static int rank = -1, size;
-static char findings[4096];
-
-#define FOUND(name, format, ...) \
-    text_append(findings, sizeof findings, ", \"" name "\": " format, __VA_ARGS__)
-
-/* Fails the test if a sum that claims success is wrong. */
-static int checked_sum(enum distspawn_scope scope, size_t count)
+int checked_sum_on(distspawn_t *group, enum distspawn_scope scope, size_t count)
 {
     float *data = calloc(count, sizeof *data);
 
     EXPECT(data);
     for (size_t i = 0; i < count; i++)
-        data[i] = (float)(i % 100 + distspawn_rank(ds, scope));
+        data[i] = (float)(i % 100 + distspawn_rank(group, scope));
 
-    int rc = distspawn_allreduce(ds, scope, data, data, count, DISTSPAWN_F32, DISTSPAWN_SUM);
-    size_t ranks = distspawn_size(ds, scope), sum_of_ranks = ranks * (ranks - 1) / 2;
+    int rc = distspawn_allreduce(group, scope, data, data, count, DISTSPAWN_F32, DISTSPAWN_SUM);
+    size_t ranks = distspawn_size(group, scope), sum_of_ranks = ranks * (ranks - 1) / 2;
     for (size_t i = 0; rc == 0 && i < count; i++)
         EXPECT(data[i] == (float)(i % 100 * ranks + sum_of_ranks));
     free(data);
@@ -81,6 +73,14 @@ static int disagree(char **arguments)
 
     if (strcmp(what, "call") == 0)
         return distspawn_broadcast(ds, WORLD, data, 100, 0);
+    if (strcmp(what, "split") == 0)
+        return distspawn_split(ds, 0, 0, &(distspawn_t *){NULL});
+    if (strcmp(what, "scatter") == 0)
+        return distspawn_reduce_scatter(ds, WORLD, data + 100, data, 100, DISTSPAWN_F32,
+                                        DISTSPAWN_SUM);
+    if (strcmp(arguments[0], "parts") == 0)
+        return distspawn_alltoall(ds, WORLD, data, (size_t[8]){*what ? 9 : 0}, data + 100,
+                                  (size_t[8]){0});
     if (strcmp(what, "refusal") == 0)
         EXPECT(distspawn_allreduce(ds, WORLD, data, data, 100, DISTSPAWN_I32, DISTSPAWN_MEAN) < 0);
 
@@ -108,7 +108,7 @@ static int lose(char **arguments)
     return rc;
 }
 
-static void interrupt_job(int signal)
+void interrupt_job(int signal)
 {
     (void)signal;
     /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it promises to be safe */
@@ -260,11 +260,24 @@ int main(int argc, char **argv)
         const char *name;
         int (*play)(char **arguments);
     } scenarios[] = {
-        {"who", who},           {"again", again},
-        {"disagree", disagree}, {"lose", lose},
-        {"loop", loop},         {"busy", busy},
-        {"wait", wait_for_one}, {"footprint", footprint},
-        {"pages", pages},       {"interrupt", interrupt},
+        {"who", who},
+        {"again", again},
+        {"disagree", disagree},
+        {"lose", lose},
+        {"loop", loop},
+        {"busy", busy},
+        {"wait", wait_for_one},
+        {"footprint", footprint},
+        {"pages", pages},
+        {"interrupt", interrupt},
+        {"strike", strike},
+        {"repeat", repeat},
+        {"fork", fork_and_die},
+        {"suspend", suspend},
+        {"groups", many_groups},
+        {"threads", threads},
+        {"isolation", isolation},
+        {"messages", bad_messages},
     };
     int chosen = 0, rc = distspawn_init(&ds, getenv("INIT"));
 

@@ -90,6 +90,7 @@ ncclComm_t distspawn_nccl_comm(const distspawn_nccl_t *gpus, int index);
  * then adds in that type. That factor is exact if the number of GPUs is a power of two. Otherwise
  * every result is off by up to 0.4% in BF16 (0.2% high for 3, 6, 12 or 24 GPUs), 0.05% in F16 and
  * 6e-8 in F32, besides the rounding of each addition. The host path adds first and divides once.
+ * Only the host path has AND, OR and XOR.
  */
 int distspawn_nccl_allreduce(distspawn_nccl_t *gpus, void *const buffers[], size_t count,
                              enum distspawn_type type, enum distspawn_op op,

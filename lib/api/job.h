@@ -20,7 +20,7 @@ struct distspawn {
     atomic_int references; /* the caller's, and one for each NCCL handle */
     pthread_mutex_t lock;  /* keeps other threads out while the communicator fails or is closed */
     int gpu_count, gpus[GPUS_MAX];
-    struct rank_info rank_info; /* a group has only its rank, size, timeout and from_our_launcher */
+    struct rank_info rank_info; /* a group has only its rank and size here */
     int job_rank;               /* what errors call this rank */
     int32_t *job_ranks;         /* the same for each rank of a group */
 };

@@ -27,6 +27,15 @@ static inline void cpu_relax(void)
 #endif
 }
 
+static inline void prefetch_for_write(const void *address)
+{
+#if defined(__x86_64__) /* without an option for it, the compiler would prefetch for reading */
+    __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* Gives the first rank from id on that has not reached our step, or node->size if all have. */
 static inline int first_missing(const struct node *node, int id)
 {
@@ -151,6 +160,8 @@ int node_sync(struct node *node, const struct call *call)
     if (call)
         mine->call = *call;
     atomic_store_explicit(&mine->step, (unsigned)node->step, memory_order_release);
+    /* Taking the next flag's line back from its readers now saves a cache miss in the next step. */
+    prefetch_for_write(node_flag(node, node->me, node->step + 1));
 
     /* A sleeping rank needs every flag, so there is no point in waking it before all are set. */
     int rc = wait_for_all(node);

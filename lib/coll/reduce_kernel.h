@@ -29,12 +29,19 @@ void reduce_kernel(const struct reduce_args *args);
 /* An output of this size is written past the cache. */
 #define BYPASS_CACHE_BYTES ((size_t)8 << 20)
 
-/* Like memcpy, but accepts NULL for no bytes. */
+#define SIMD_COPY_BYTES 256
+
+void copy_bytes_simd(char *out, const char *in, size_t bytes, bool bypass_cache);
+bool reduce_kernel_simd_is_usable(void);
+
+/*
+ * Like memcpy, but accepts NULL for no bytes. The C library copies with a string instruction, which
+ * on some CPUs is several times slower from another core's cache, or at unlucky offsets.
+ */
 static inline void copy_bytes(void *out, const void *in, size_t bytes, bool bypass_cache)
 {
-    if (bypass_cache)
-        reduce_kernel(&(struct reduce_args){out, &in, 1, 0, bytes, DISTSPAWN_U8, DISTSPAWN_U8,
-                                            .bypass_cache = true});
+    if (bytes >= SIMD_COPY_BYTES && reduce_kernel_simd_is_usable())
+        copy_bytes_simd(out, in, bytes, bypass_cache);
     else if (bytes > 0)
         memcpy(out, in, bytes);
 }
@@ -42,7 +49,6 @@ static inline void copy_bytes(void *out, const void *in, size_t bytes, bool bypa
 /* The kernels. Each does the elements from first up to end. */
 void reduce_kernel_portable(const struct reduce_args *args, size_t first, size_t end);
 void reduce_kernel_simd(const struct reduce_args *args, size_t first, size_t end);
-bool reduce_kernel_simd_is_usable(void);
 
 static inline size_t type_size(enum distspawn_type type)
 {

@@ -101,6 +101,7 @@ INLINE void store(char *address, u32s values, enum distspawn_type type, bool str
 }
 
 #define UNROLL 4
+#define LINE_BYTES 64
 
 /*
  * The arguments are passed by value, so that the compiler knows that no store changes them. Returns
@@ -137,7 +138,8 @@ INLINE size_t run_blocks(struct reduce_args args, size_t i, size_t end, struct r
 
 INLINE void run(const struct reduce_args *args, size_t first, size_t end, struct recipe recipe)
 {
-    size_t size = type_size(recipe.to), to_boundary = -((uintptr_t)args->out + first * size) % 64;
+    size_t size = type_size(recipe.to),
+           to_boundary = -((uintptr_t)args->out + first * size) % LINE_BYTES;
     struct reduce_args copy = *args;
     size_t i = first;
 
@@ -146,7 +148,8 @@ INLINE void run(const struct reduce_args *args, size_t first, size_t end, struct
         i = MIN(end, first + to_boundary / size);
         reduce_kernel_portable(args, first, i);
     }
-    i = run_blocks(copy, i, end, recipe, UNROLL);
+    if (recipe.op == DISTSPAWN_SUM) /* the rarer operations are not worth the code */
+        i = run_blocks(copy, i, end, recipe, UNROLL);
     i = run_blocks(copy, i, end, recipe, 1);
     if (copy.bypass_cache)
         simd_end_stream();
@@ -157,6 +160,29 @@ INLINE void run(const struct reduce_args *args, size_t first, size_t end, struct
 KERNEL void reduce_kernel_simd(const struct reduce_args *args, size_t first, size_t end)
 {
     dispatch(args, first, end);
+}
+
+INLINE void copy_line(char *out, const char *in, bool stream)
+{
+#pragma GCC unroll 4
+    for (int i = 0; i < LINE_BYTES; i += VECTOR_BYTES)
+        store(out + i, load(in + i, DISTSPAWN_U8), DISTSPAWN_U8, stream);
+}
+
+/* The stores in the loop are aligned. The first line and the last overlap them. */
+KERNEL void copy_bytes_simd(char *out, const char *in, size_t bytes, bool bypass_cache)
+{
+    size_t i = -(uintptr_t)out % LINE_BYTES, last = bytes - LINE_BYTES;
+
+    copy_line(out, in, false);
+    if (bypass_cache) {
+        for (; i <= last; i += LINE_BYTES)
+            copy_line(out + i, in + i, true);
+        simd_end_stream();
+    }
+    for (; i < last; i += LINE_BYTES)
+        copy_line(out + i, in + i, false);
+    copy_line(out + last, in + last, false);
 }
 
 bool reduce_kernel_simd_is_usable(void)

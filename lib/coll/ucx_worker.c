@@ -32,29 +32,30 @@ bool ucx_is_pending(void **request)
     return false;
 }
 
-/* Lists the sockets that listen for TCP connections, apart from some that are known already. */
-static int list_listeners(int fds[], int capacity, const struct buffer *known, struct buffer *all)
+/* The descriptors of this process's listening sockets. */
+static struct buffer list_listeners(void)
 {
     DIR *folder = opendir("/proc/self/fd");
-    int count = 0, fd, is_listening;
+    struct buffer fds = {0};
+    int fd, is_listening;
 
-    for (struct dirent *entry; folder && (entry = readdir(folder));) {
-        bool is_known = false;
-
-        if (!text_to_int(entry->d_name, 0, INT32_MAX, &fd) ||
-            getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &(socklen_t){sizeof fd}) < 0 ||
-            !is_listening)
-            continue;
-        for (size_t i = 0; known && i < known->size / sizeof fd; i++)
-            is_known |= ((const int *)known->bytes)[i] == fd;
-        if (all)
-            buffer_append(all, &fd, sizeof fd);
-        if (!is_known && count < capacity)
-            fds[count++] = fd;
-    }
+    for (struct dirent *entry; folder && (entry = readdir(folder));)
+        if (text_to_int(entry->d_name, 0, INT32_MAX, &fd) &&
+            getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &(socklen_t){sizeof fd}) ==
+                0 &&
+            is_listening)
+            buffer_append(&fds, &fd, sizeof fd);
     if (folder)
         closedir(folder);
-    return count;
+    return fds;
+}
+
+static bool is_listed(const struct buffer *fds, int fd)
+{
+    for (size_t i = 0; i < fds->size / sizeof fd; i++)
+        if (((const int *)fds->bytes)[i] == fd)
+            return true;
+    return false;
 }
 
 /*
@@ -63,34 +64,50 @@ static int list_listeners(int fds[], int capacity, const struct buffer *known, s
  */
 static void guard_against_fork(struct ucx_worker *worker, const struct buffer *earlier)
 {
-    int fds[UCX_LISTENERS_MAX];
+    struct buffer fds = list_listeners();
 
     close_on_fork_add(worker->events);
-    for (int i = list_listeners(fds, UCX_LISTENERS_MAX, earlier, NULL); i-- > 0;) {
-        in_port_t port = htons(socket_port(fds[i]));
+    for (size_t i = 0; i < fds.size / sizeof(int) && worker->listener_count < UCX_LISTENERS_MAX;
+         i++) {
+        int fd = ((int *)fds.bytes)[i];
+        in_port_t port = htons(socket_port(fd));
 
-        if (memmem(worker->address, worker->address_size, &port, sizeof port))
-            close_on_fork_add(worker->listeners[worker->listener_count++] = fds[i]);
+        if (!is_listed(earlier, fd) &&
+            memmem(worker->address, worker->address_size, &port, sizeof port))
+            close_on_fork_add(worker->listeners[worker->listener_count++] = fd);
     }
+    buffer_clear(&fds);
+}
+
+/* It is copied, as another thread may still be handing it out when the worker is stopped. */
+static int read_address(struct ucx_worker *worker)
+{
+    ucp_address_t *address;
+
+    if (ucx.ucp_worker_get_efd(worker->handle, &worker->events) != UCS_OK ||
+        ucx.ucp_worker_get_address(worker->handle, &address, &worker->address_size) != UCS_OK)
+        return error_set(ENETDOWN,
+                         "UCX has no usable address; name its devices in UCX_NET_DEVICES");
+    if ((worker->address = malloc(worker->address_size)))
+        memcpy(worker->address, address, worker->address_size);
+    ucx.ucp_worker_release_address(worker->handle, address);
+    if (worker->address_size > PEER_ADDRESS_MAX)
+        return error_set(ENETDOWN,
+                         "UCX's address is too long; name fewer devices in UCX_NET_DEVICES");
+    return worker->address ? 0 : error_no_memory();
 }
 
 static int start(struct ucx_worker *worker)
 {
-    struct buffer listeners = {0};
+    struct buffer earlier = list_listeners();
     int rc = poller_init(&worker->poller);
 
-    list_listeners(NULL, 0, NULL, &listeners);
     worker->events = -1;
     if (rc == 0 && (rc = ucx_open(&worker->context, &worker->handle)) < 0)
         worker->handle = NULL;
-    if (rc == 0 && (ucx.ucp_worker_get_efd(worker->handle, &worker->events) != UCS_OK ||
-                    ucx.ucp_worker_get_address(worker->handle, &worker->address,
-                                               &worker->address_size) != UCS_OK ||
-                    worker->address_size > PEER_ADDRESS_MAX))
-        rc = error_set(ENETDOWN, "UCX has no usable address; name its devices in UCX_NET_DEVICES");
-    if (rc == 0)
-        guard_against_fork(worker, &listeners);
-    buffer_clear(&listeners);
+    if (rc == 0 && (rc = read_address(worker)) == 0)
+        guard_against_fork(worker, &earlier);
+    buffer_clear(&earlier);
     return rc;
 }
 
@@ -165,8 +182,6 @@ void ucx_worker_stop(struct ucx_worker *worker)
     close_on_fork_remove(worker->events);
     while (worker->listener_count > 0)
         close_on_fork_remove(worker->listeners[--worker->listener_count]);
-    if (worker->address)
-        ucx.ucp_worker_release_address(worker->handle, worker->address);
     ucx.ucp_worker_destroy(worker->handle);
     ucx.ucp_cleanup(worker->context);
     worker->handle = NULL;
@@ -179,6 +194,7 @@ void ucx_worker_free(struct ucx_worker *worker)
     for (struct ucx_endpoint *endpoint; (endpoint = worker->endpoints); free(endpoint))
         worker->endpoints = endpoint->next;
     poller_destroy(&worker->poller);
+    free(worker->address);
     free(worker);
 }
 

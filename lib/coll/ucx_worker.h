@@ -22,7 +22,7 @@ struct ucx_worker {
     struct poller poller; /* its lock guards the rest, and every call of UCX */
     ucp_context_h context;
     ucp_worker_h handle; /* NULL once stopped; then no request may be looked at */
-    ucp_address_t *address;
+    char *address;
     size_t address_size;
     int events; /* a descriptor to sleep on */
     int listeners[UCX_LISTENERS_MAX], listener_count;

@@ -105,11 +105,11 @@ def two_nodes(repeats):
         """srun --mpi=pmix -N2 -n2 -c2 -w n1,n2 sh -c 'exec taskset -c $SLURM_PROCID "$0" "$@"'"""
     )
     tcp = "env OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self"
-    ucx = "env OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any UCX_TLS=tcp,self"
+    ucx = "env OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any"
     contestants = {
         "distspawn": f"{step} {OURS} allreduce",
         "Open MPI 4, TCP": f"{tcp} {step} {OPEN_MPI} allreduce",
-        "Open MPI 4, UCX": f"{ucx} {step} {OPEN_MPI} allreduce",
+        "Open MPI 4, UCX": f"{ucx} UCX_TLS=tcp,self {step} {OPEN_MPI} allreduce",
         "Open MPI 5, TCP": f"{tcp} {step} {SCRATCH}/openmpi5 allreduce",
     }
     title = "All-reduce, one rank on each of two nodes"

@@ -27,6 +27,11 @@ static double input(int gpu, size_t index)
     return (double)(mix(index * 256 + gpu) % 9) - 4;
 }
 
+static double as_stored(double value, enum distspawn_type type)
+{
+    return is_integer(type) ? (double)wrap((int64_t)value, type) : value;
+}
+
 static void dawdle(void *unused)
 {
     (void)unused;
@@ -58,10 +63,10 @@ static void expect_outputs(size_t count, enum distspawn_type type, enum distspaw
     }
     EXPECT(distspawn_nccl_wait(gpus, streams) == 0);
     for (size_t index = 0; index < count; index++) {
-        double expected = input(0, index);
+        double expected = as_stored(input(0, index), type);
 
         for (int gpu = 1; gpu < size; gpu++)
-            expected = combine(expected, input(gpu, index), op);
+            expected = combine(expected, as_stored(input(gpu, index), type), op);
         expected /= op == DISTSPAWN_MEAN ? size : 1;
         for (int i = 0; i < gpu_count; i++)
             EXPECT(fabs(read_element(host[i], index, type) - expected) <= tolerance);
@@ -111,6 +116,9 @@ static void check_paths(int paths)
         for (int type = DISTSPAWN_F32; type <= DISTSPAWN_I64; type++)
             for (int op = DISTSPAWN_SUM; op <= DISTSPAWN_MAX; op++)
                 check_reduction(path, 1 + (type * 4 + op) * 37, type, op);
+        check_reduction(path, 3, DISTSPAWN_F64, DISTSPAWN_PRODUCT);
+        check_reduction(path, 3, DISTSPAWN_I8, DISTSPAWN_MIN);
+        check_reduction(path, 3, DISTSPAWN_U8, DISTSPAWN_MAX);
         check_reduction(path, 0, DISTSPAWN_F32, DISTSPAWN_SUM);
         check_reduction(path, LONG_BYTES / 8, DISTSPAWN_F64, DISTSPAWN_MEAN);
     }

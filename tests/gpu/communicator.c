@@ -1,7 +1,7 @@
 /*
  * How the communicators behave, on real GPUs and with the real NCCL over the CUDA stand-in alike.
  *
- *   communicator ordinary world|node|task     plain NCCL code can use it
+ *   communicator ordinary world|node|task|group   plain NCCL code can use it
  *   communicator config non-blocking|network|garbage
  *   communicator graph|exits                  finalize under a live graph; or exit without it
  *   communicator dies|late|leaves RANK WHEN [CALL]
@@ -202,6 +202,17 @@ static int open_handle(enum distspawn_scope scope, const char *setting)
     return distspawn_nccl_init_config(&gpus, ds, scope, DISTSPAWN_VIA_NCCL, &config);
 }
 
+/* The job is replaced by a group of its even or its odd ranks, in reverse order. */
+static void enter_group(void)
+{
+    distspawn_t *job = ds;
+    int rank = distspawn_rank(job, DISTSPAWN_WORLD);
+
+    EXPECT(distspawn_split(job, rank % 2, -rank, &ds) == 0);
+    EXPECT(distspawn_size(ds, DISTSPAWN_WORLD) * 2 == distspawn_size(job, DISTSPAWN_WORLD));
+    distspawn_finalize(job);
+}
+
 static int play(const char *argument)
 {
     enum distspawn_scope scope = is(argument, "node")   ? DISTSPAWN_NODE
@@ -244,6 +255,9 @@ int main(int argc, char **argv)
     when = argc > 3 ? argv[3] : when;
     call = argc > 4 ? argv[4] : call;
     is_culprit = argc > 3 && distspawn_rank(ds, DISTSPAWN_WORLD) == number(argv[2]);
+
+    if (argc > 2 && is(argv[2], "group"))
+        enter_group();
 
     int status = report(play(argc > 2 ? argv[2] : ""));
     if (is(scenario, "exits"))

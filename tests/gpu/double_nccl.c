@@ -225,10 +225,12 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
                            cudaStream_t stream)
 {
     static const enum distspawn_type types[] = {
+        [ncclInt8] = DISTSPAWN_I8,     [ncclUint8] = DISTSPAWN_U8,
         [ncclInt32] = DISTSPAWN_I32,   [ncclInt64] = DISTSPAWN_I64,
         [ncclFloat16] = DISTSPAWN_F16, [ncclFloat32] = DISTSPAWN_F32,
         [ncclFloat64] = DISTSPAWN_F64, [ncclFloat64 + 1] = DISTSPAWN_BF16};
     static const int ops[] = {[ncclSum] = DISTSPAWN_SUM,
+                              [ncclProd] = DISTSPAWN_PRODUCT,
                               [ncclMax] = DISTSPAWN_MAX,
                               [ncclMin] = DISTSPAWN_MIN,
                               [ncclAvg] = DISTSPAWN_MEAN};

@@ -63,6 +63,11 @@ def test_other_layouts(cluster, step, size, scope, first):
     assert codes(play(cluster, f"ordinary {scope}", step=step, first=first)) == [0] * size
 
 
+def test_communicators_for_groups(cluster):
+    ranks = play(cluster, "ordinary group")
+    assert [(rank["rank"], rank["rc"]) for rank in ranks] == [(0, 0), (0, 0), (1, 0), (1, 0)]
+
+
 @oldest_and_newest
 @pytest.mark.parametrize(
     "fault", ["3 init", "1 split", "2 first ours", "3 first plain", "3 later ours", "0 later plain"]

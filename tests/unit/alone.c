@@ -55,6 +55,28 @@ TEST(bad_arguments_are_refused_and_the_handle_lives)
                      0);
 }
 
+TEST(bad_groups_parts_and_messages_are_refused)
+{
+    float data[4] = {1, 2, 3, 4};
+    const size_t four[] = {4}, eight[] = {8};
+
+    assert_refused(distspawn_split(ds, 0, 0, NULL), EINVAL, "a place for the handle");
+    assert_refused(distspawn_split(NULL, 0, 0, &(distspawn_t *){NULL}), EINVAL, "NULL");
+    assert_refused(distspawn_allreduce(ds, WORLD, data, data, 4, DISTSPAWN_F32, DISTSPAWN_XOR),
+                   EINVAL, "only integers");
+    assert_refused(
+        distspawn_reduce_scatter(ds, WORLD, data, data + 1, 2, DISTSPAWN_F32, DISTSPAWN_SUM),
+        EINVAL, "overlaps");
+    assert_refused(distspawn_alltoall(ds, WORLD, data, eight, data + 1, eight), EINVAL, "overlap");
+    assert_refused(distspawn_alltoall(ds, WORLD, data, NULL, data + 2, four), EINVAL, "sizes");
+    assert_refused(distspawn_alltoall(ds, WORLD, data, four, data + 2, eight), EINVAL, "expects 8");
+    assert_refused(distspawn_send(ds, data, 4, DISTSPAWN_ANY_RANK, 0), EINVAL, "not among");
+    assert_refused(distspawn_receive(ds, NULL, 4, 0, 0), EINVAL, "NULL");
+    assert_int_equal(distspawn_send(ds, data, 4, 0, 7), 0);
+    assert_int_equal(distspawn_receive(ds, data + 3, 4, DISTSPAWN_ANY_RANK, 7), 0);
+    assert_true(data[3] == 1);
+}
+
 static int do_nothing(distspawn_t *unused, void *argument)
 {
     (void)unused, (void)argument;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #define CHUNK_BYTES (128 * KIB)
+#define STREAMED_BYTES (16 * KIB)
 
 static bool is_internode_leader(const struct communicator *comm, const struct call *call)
 {
@@ -22,8 +23,9 @@ int comm_node_broadcast(struct node *node, const struct call *call, char *buffer
     do {
         size_t size = MIN(CHUNK_BYTES, bytes - done);
 
+        /* Writing past the cache spares the root taking each line back from the readers' caches. */
         if (size && node->me == root)
-            copy_bytes(node_send_buffer(node, size), buffer + done, size, false);
+            copy_bytes(node_send_buffer(node, size), buffer + done, size, size >= STREAMED_BYTES);
 
         int rc = node_sync(node, done ? NULL : call);
         if (rc < 0)

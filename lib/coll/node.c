@@ -15,6 +15,7 @@
 #define SPINS_MIN 2
 #define SPINS_MAX 128
 #define YIELD_SECONDS 300e-6
+#define IDLE_YIELD_SECONDS 1.5e-6
 #define SLEEP_SECONDS 0.1   /* between checks for a dead rank */
 #define HEARTBEAT_SECONDS 1 /* after which the leader itself counts as stalled */
 
@@ -117,26 +118,29 @@ static int sleep_until_all_arrive(struct node *node, int missing)
 
 static int wait_slowly(struct node *node, int missing)
 {
-    double start = clock_now();
+    double start = clock_now(), now = start, before;
 
     do {
+        before = now;
         sched_yield();
-        if ((missing = first_missing(node, missing)) == node->size)
-            return 0;
-    } while (clock_now() - start < YIELD_SECONDS);
-    return sleep_until_all_arrive(node, missing);
+        now = clock_now();
+        missing = first_missing(node, missing);
+    } while (missing < node->size && now - start < YIELD_SECONDS);
+
+    /* Spinning delays a rank that shares our core. A yield that returns at once shows that none
+     * does. */
+    node->spins = now - before < IDLE_YIELD_SECONDS ? MIN(SPINS_MAX, node->spins * 2)
+                                                    : MAX(SPINS_MIN, node->spins / 2);
+    return missing == node->size ? 0 : sleep_until_all_arrive(node, missing);
 }
 
-/* Spinning delays a rank that shares our core, so the spin count halves whenever it was in vain. */
 static inline int wait_for_all(struct node *node)
 {
     int missing = first_missing(node, 0);
 
     for (int spins = 0; missing < node->size; spins++) {
-        if (spins == node->spins) {
-            node->spins = MAX(SPINS_MIN, node->spins / 2);
+        if (spins == node->spins)
             return wait_slowly(node, missing);
-        }
         cpu_relax();
         if ((missing = first_missing(node, missing)) == node->size)
             node->spins = MIN(SPINS_MAX, node->spins * 2);

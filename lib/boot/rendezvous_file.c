@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,6 +23,19 @@ static bool is_special(const char *path)
     return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
 }
 
+/* A write beyond the limit would raise SIGXFSZ, which kills the process. */
+static int check_size_limit(const char *path, size_t size)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur >= size)
+        return 0;
+    return error_set(EFBIG,
+                     "cannot write the rendezvous file %s, as the limit on file size is %ju bytes; "
+                     "raise ulimit -f",
+                     path, (uintmax_t)limit.rlim_cur);
+}
+
 int rendezvous_file_write(const char *path, int port, char secret[SECRET_MAX])
 {
     char hosts[ADDRESSES_MAX][HOST_MAX], text[RENDEZVOUS_FILE_MAX], temporary[PATH_MAX];
@@ -33,6 +48,8 @@ int rendezvous_file_write(const char *path, int port, char secret[SECRET_MAX])
     text_format(text, sizeof text, MAGIC " %d %s", port, secret);
     for (int i = 0, count = network_list_addresses(hosts); i < count; i++)
         text_append(text, sizeof text, " %s", hosts[i]);
+    if ((rc = check_size_limit(path, strlen(text) + 1)) < 0)
+        return rc;
     text_format(temporary, sizeof temporary, "%s.XXXXXX", path);
 
     int fd = mkostemp(temporary, O_CLOEXEC);

@@ -1,29 +1,39 @@
 /*
- * The rendezvous over TCP, with rank 0 as the server.
+ * The rendezvous over TCP. Rank 0 is the server, and holds one connection for each node.
  *
- *   each rank -> rank 0   a hello, and then its peer info, which only a node's leader fills in
- *   rank 0 -> that rank   TCP_ACCEPTED
- *   rank 0 -> each rank   once all have connected: TCP_ENTRIES of the peer table, or TCP_ERROR
+ *   member --local socket--> proxy --TCP--> rank 0          the ranks' reports
+ *   member <--local socket-- proxy <--TCP-- parent proxy    the peer table, down a tree
+ *
+ * The first rank of a node to arrive becomes its proxy, and those that come later are its members.
+ * The proxy need not be the node's leader, so a late or absent leader hides no other rank.
+ *
+ *   proxy -> rank 0   a hello, which is answered by ACCEPTED
+ *   proxy -> rank 0   NODE, and then a RANK for itself and for each member
+ *   rank 0 -> proxy   once all ranks are there: the table in CHUNKs, or a PARENT to get them from
+ *   proxy -> rank 0   REQUEST, only if the parent cannot be reached: rank 0 then sends the CHUNKs
+ *   proxy -> rank 0   RECEIVED, once it has the whole table
+ *   rank 0 -> proxy   DONE, once all have it, so that no parent leaves before its children
+ *
+ * Either side may send ERROR at any time. Rank 0 passes it to every proxy, and they to their
+ * members. tcp_local.h describes the protocol within a node.
  */
 #pragma once
 
-#include "boot/rendezvous.h"
-#include "net/listener.h"
+#include "boot/rank_info.h"
+#include "boot/tcp_local.h"
 
-#define TCP_PROTOCOL "distspawn ranks 2"
-#define TCP_PEER_INFO_MAX (PEER_ADDRESS_MAX + 256)
-#define TCP_ENTRIES_MAX (1 << 28)
+#define TCP_PROTOCOL "distspawn ranks 3"
 
-enum { TCP_PEER_INFO, TCP_ACCEPTED, TCP_ENTRIES, TCP_ERROR };
-
-struct hello {
-    int32_t rank, size, local_id;
-    int32_t timeout_ms; /* lets rank 0 give up in time to tell this rank who is missing */
-    char node_key[160]; /* equal for the ranks of one node */
-};
-
-void tcp_hello_codec(struct message *message, struct hello *hello);
+/* Each leaves the peer table in exchange->table, or else records a failure. */
 
 /* Rank 0's side. Takes ownership of listen_fd. */
-int tcp_serve(struct peer_table *table, int listen_fd, const struct handshake *handshake,
-              const struct hello *own, const struct peer_info *own_peer, double timeout);
+void tcp_serve(struct exchange *exchange, int listen_fd, const struct handshake *handshake);
+
+/* Any other rank's side. It opens the exchange's loop. */
+void tcp_join(struct exchange *exchange, const struct rank_info *info);
+
+/*
+ * A proxy's side. Takes ownership of the connection to rank 0, and of the socket on which members
+ * report, which is -1 for a rank that speaks only for itself.
+ */
+void tcp_proxy_run(struct inbox *inbox, int fd, int local_fd, const struct handshake *handshake);

@@ -1,259 +1,334 @@
 /*
- * Rank 0's side of the TCP rendezvous (tcp.h has the protocol). It collects a hello from every
- * rank, groups the ranks by node into a peer table, and sends each rank its part. If a rank is
- * missing, dies or contradicts another, all that have connected get the error instead.
+ * Rank 0's side of the TCP rendezvous (tcp.h has the protocol). It gathers every rank's report from
+ * the proxies, arranges them in a tree, and sends the peer table to the top of it. If a rank is
+ * missing, dies or contradicts another, all get the error instead.
  */
 #include "boot/tcp.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/error.h"
-#include "base/macros.h"
-#include "base/text.h"
+/* After a failure, the time for which ranks on their way are still awaited, to be told of it. */
+#define STRAGGLER_SECONDS 0.5
+#define OUT_OF_FILES_SECONDS 3
+#define SPARE_FILES 256 /* for the listener's pending connections, and the program's threads */
 
-#define TRANSFER_SECONDS 10
-#define MISSING_SHOWN 8
-
-/* What rank 0 knows about one rank. */
+/* What rank 0 knows about one proxy. */
 struct client {
-    bool present;
-    struct hello hello;
-    struct peer_info peer;
-    struct message received; /* holds the peer's address */
-    int node_start;          /* where its node's ranks begin in the server's list */
+    struct link link;
+    struct server *server;
+    struct node_identity node;
+    struct parent_address address;
+    int rank; /* the proxy's own, which it reports first; or -1 */
+    bool has_leader, is_fed, has_table;
+    size_t sent; /* of the table */
+    struct client *next, *next_fed;
+    struct client *next_in_tree; /* in breadth-first order */
 };
 
 struct server {
-    int size, present;
-    double timeout, deadline;
-    struct client *clients;
-    struct pollfd *fds; /* indexed by rank; element 0 is the listener */
+    struct exchange *exchange;
+    struct table_builder builder;
     struct listener *listener;
-    int32_t *ranks; /* sorted by node */
+    struct watch watch;
+    struct client *clients;
+    struct client *fed;  /* those that get the whole table from rank 0 itself */
+    struct client *tree; /* the first */
+    int connected;
+    int lacking; /* proxies that have yet to receive the table */
+    bool is_distributing, is_telling_failure;
+    double last_arrival; /* on the exchange's timer */
+    struct rlimit files; /* as the program had it */
+    bool has_raised_limit;
 };
 
-/* Errors are ignored: if the rank has died, its node's leader or the first collective notices. */
-static void send_reply(int fd, const struct message *reply)
+static void feed(struct client *client, size_t from)
 {
-    socket_send(fd, reply->frame.bytes, reply->frame.size, clock_now() + TRANSFER_SECONDS);
+    client->is_fed = true;
+    client->sent = from;
+    client->next_fed = client->server->fed;
+    client->server->fed = client;
 }
 
-static void send_error(int fd, int rc)
+static bool on_node(struct client *client, struct message *message)
 {
-    struct message reply = message_start(TCP_ERROR);
-
-    message_int(&reply, &(int){-rc}, 1, 4095);
-    message_text(&reply, (char *)error_text(), ERROR_MAX);
-    send_reply(fd, &reply);
-    message_clear(&reply);
+    if (client->rank >= 0)
+        return false;
+    node_identity_codec(message, &client->node);
+    parent_address_codec(message, &client->address);
+    socket_peer_host(client->link.watch.fd, client->address.endpoint.host);
+    return !message->is_broken;
 }
 
-static int check_client(const struct server *server, const struct client *client)
+static bool on_rank(struct client *client, struct message *message)
 {
-    const struct hello *hello = &client->hello;
+    struct server *server = client->server;
+    struct rank_report report = {0};
 
-    if (hello->size != server->size || hello->rank >= server->size)
-        return error_set(EINVAL, "rank %d on %s has a WORLD_SIZE of %d, but rank 0 has %d",
-                         hello->rank, client->peer.head.name, hello->size, server->size);
-    if (server->clients[hello->rank].present)
-        return error_set(EINVAL, "two processes, on %s and on %s, both have RANK %d",
-                         server->clients[hello->rank].peer.head.name, client->peer.head.name,
-                         hello->rank);
+    rank_report_codec(message, &report);
+    if (message->is_broken)
+        return false;
+    if (client->rank < 0) {
+        client->rank = report.rank;
+        server->lacking++;
+    }
+    client->has_leader |= report.local_id == 0;
+    server->last_arrival = wait_timer_read(&server->exchange->timer);
+    exchange_share_timeout(server->exchange, &report);
+    exchange_fail(server->exchange, table_builder_add(&server->builder, &client->node, &report));
+    return true;
+}
+
+static bool on_message(struct link *link, struct message *message)
+{
+    struct client *client = CONTAINER_OF(link, struct client, link);
+    struct server *server = client->server;
+    bool awaits_table = server->is_distributing && client->rank >= 0 && !client->has_table;
+    int from;
+
+    if (message->type == TCP_NODE)
+        return on_node(client, message);
+    if (message->type == TCP_RANK)
+        return on_rank(client, message);
+    if (message->type == TCP_ERROR) {
+        exchange_read_error(server->exchange, message);
+    } else if (message->type == TCP_REQUEST && awaits_table && !client->is_fed) {
+        message_int(message, &from, 0, (int)server->exchange->table.size);
+        feed(client, from);
+    } else if (message->type == TCP_RECEIVED && awaits_table) {
+        client->has_table = true;
+        server->lacking--;
+    } else {
+        return false;
+    }
+    return !message->is_broken;
+}
+
+/* A proxy that has reported no rank has not joined, and may try again. */
+static void on_closed(struct link *link)
+{
+    struct client *client = CONTAINER_OF(link, struct client, link);
+
+    client->server->connected--;
+    if (client->rank >= 0)
+        exchange_fail(client->server->exchange,
+                      error_set(ECONNRESET, "rank %d on %s died at the rendezvous", client->rank,
+                                client->node.name));
+}
+
+static int add_client(struct server *server, int fd)
+{
+    struct client *client = malloc(sizeof *client);
+
+    if (!client) {
+        close(fd);
+        return error_no_memory();
+    }
+    *client = (struct client){.link = {.on_message = on_message, .on_closed = on_closed},
+                              .server = server,
+                              .rank = -1,
+                              .next = server->clients};
+    server->clients = client;
+    if (link_open(&client->link, &server->exchange->loop, fd) < 0)
+        return error_errno("cannot watch a socket");
+    server->connected++;
+    server->last_arrival = wait_timer_read(&server->exchange->timer);
+    tcp_send(&client->link, message_start(TCP_ACCEPTED));
+    if (server->is_telling_failure)
+        tcp_send(&client->link, exchange_error_message(server->exchange));
     return 0;
 }
 
-static bool receive_client(struct client *client, int fd, struct message *hello, double deadline)
+/* The usual soft limit, of 1,024 files, is too low for a job of as many nodes. */
+static void raise_file_limit(struct server *server, int highest_fd)
 {
-    tcp_hello_codec(hello, &client->hello);
-    if (hello->is_broken || message_receive(fd, &client->received, TCP_PEER_INFO_MAX, deadline) < 0)
-        return false;
-    peer_info_codec(&client->received, &client->peer);
-    if (client->received.is_broken)
-        return false;
+    struct rlimit *files = &server->files;
 
-    struct message accepted = message_start(TCP_ACCEPTED);
-    return message_send(fd, &accepted, deadline) == 0;
+    if (!server->has_raised_limit && getrlimit(RLIMIT_NOFILE, files) == 0 &&
+        (rlim_t)highest_fd + SPARE_FILES > files->rlim_cur)
+        server->has_raised_limit =
+            setrlimit(RLIMIT_NOFILE, &(struct rlimit){files->rlim_max, files->rlim_max}) == 0;
 }
 
-static int add_client(struct server *server, int fd, struct message *hello)
+static void on_connection(struct watch *watch)
 {
-    double deadline = MIN(server->deadline, clock_now() + TRANSFER_SECONDS);
-    struct client client = {.present = true};
-    int rc = 0;
-
-    /* A rank whose connection fails here has not joined, and may try again. */
-    if (receive_client(&client, fd, hello, deadline) && (rc = check_client(server, &client)) == 0) {
-        server->clients[client.hello.rank] = client;
-        server->fds[client.hello.rank] = (struct pollfd){fd, POLLIN, 0};
-        server->present++;
-        server->deadline = MIN(server->deadline, clock_now() + client.hello.timeout_ms / 1000.0);
-        return 0;
-    }
-    if (rc < 0)
-        send_error(fd, rc);
-    message_clear(&client.received);
-    close(fd);
-    return rc;
-}
-
-static int report_missing(const struct server *server)
-{
-    int missing = server->size - server->present;
-    char list[128] = "";
-
-    for (int rank = 0, shown = 0; rank < server->size && shown < MISSING_SHOWN; rank++)
-        if (!server->clients[rank].present)
-            text_append(list, sizeof list, "%srank %d", shown++ ? ", " : "", rank);
-    if (missing > MISSING_SHOWN)
-        text_append(list, sizeof list, " and %d more", missing - MISSING_SHOWN);
-    return error_set(ETIMEDOUT, "%s did not arrive within %g s", list, server->timeout);
-}
-
-static int gather(struct server *server)
-{
+    struct server *server = CONTAINER_OF(watch, struct server, watch);
     struct message hello;
+    int fd = listener_accept(server->listener, &hello);
 
-    while (server->present < server->size) {
-        if (clock_now() > server->deadline)
-            return report_missing(server);
-        poll(server->fds, server->size, clock_ms_until(server->deadline));
-        for (int rank = 1; rank < server->size; rank++)
-            if (server->fds[rank].revents)
-                return error_set(ECONNRESET, "rank %d on %s died at the rendezvous", rank,
-                                 server->clients[rank].peer.head.name);
+    if (fd >= 0)
+        raise_file_limit(server, fd);
+    if (fd != -EAGAIN)
+        exchange_fail_here(server->exchange, fd < 0 ? fd : add_client(server, fd));
+}
 
-        int fd, rc = 0;
-        while (rc == 0 && (fd = listener_accept(server->listener, &hello)) != -EAGAIN)
-            rc = fd < 0 ? fd : add_client(server, fd, &hello);
-        if (rc < 0)
-            return rc;
+/*
+ * This comes before any answer. Otherwise a rank that goes on to its next distspawn_init could
+ * connect to this listener again.
+ */
+static void stop_listening(struct server *server)
+{
+    exchange_unlisten(server->exchange, &server->listener, &server->watch);
+}
+
+static void gather(struct server *server)
+{
+    struct exchange *exchange = server->exchange;
+
+    while (!exchange->failure && server->builder.present < server->builder.size) {
+        if (exchange_time_left(exchange) < 0)
+            exchange_fail(exchange,
+                          table_builder_report_missing(&server->builder, exchange->timeout));
+        else
+            exchange_step(exchange);
     }
-    return 0;
 }
 
-static int compare_by_node(const void *a, const void *b, void *clients)
+static void send_own_entry(struct client *client)
 {
-    const struct hello *left = &((struct client *)clients)[*(const int32_t *)a].hello;
-    const struct hello *right = &((struct client *)clients)[*(const int32_t *)b].hello;
-    int order = strcmp(left->node_key, right->node_key);
+    struct message entry = message_start(0);
 
-    return order ? order : (left->local_id > right->local_id) - (left->local_id < right->local_id);
+    peer_info_write(&entry, table_builder_entry(&client->server->builder, client->rank));
+    if (entry.is_broken)
+        exchange_fail_here(client->server->exchange, error_no_memory());
+    else
+        tcp_send_chunks(&client->link, &entry.frame, &client->sent);
+    message_clear(&entry);
 }
 
-/* Completes the peer info of the node whose ranks begin at `start`. Returns how many it has. */
-static int group_node(struct server *server, int start)
+/*
+ * Tells each proxy where its table comes from. One on rank 0's own node is no parent, because rank
+ * 0 may know it by a loopback address.
+ */
+static void build_tree(struct server *server)
 {
-    struct client *leader = &server->clients[server->ranks[start]];
+    struct client **end = &server->tree, *parent = NULL;
     int count = 0;
 
-    for (; start + count < server->size; count++) {
-        struct client *client = &server->clients[server->ranks[start + count]];
-
-        if (strcmp(client->hello.node_key, leader->hello.node_key) != 0)
-            break;
-        if (client->hello.local_id != count)
-            return error_set(EINVAL,
-                             "rank %d on %s has LOCAL_RANK %d where %d is due; a node's ranks "
-                             "must count from 0",
-                             client->hello.rank, client->peer.head.name, client->hello.local_id,
-                             count);
-        client->node_start = start;
-    }
-    leader->peer.ranks = server->ranks + start;
-    leader->peer.head.rank_count = count;
-    return count;
-}
-
-static int make_peer_table(struct server *server, struct message *entries)
-{
-    if (!(server->ranks = calloc(server->size, sizeof *server->ranks)))
-        return error_no_memory();
-    for (int rank = 0; rank < server->size; rank++)
-        server->ranks[rank] = rank;
-    qsort_r(server->ranks, server->size, sizeof *server->ranks, compare_by_node, server->clients);
-    for (int start = 0, count; start < server->size; start += count) {
-        if ((count = group_node(server, start)) < 0)
-            return count;
-        peer_info_write(entries, &server->clients[server->ranks[start]].peer);
-    }
-    return entries->is_broken ? error_no_memory() : 0;
-}
-
-/* Leaders get every entry, and other ranks only their own node's, which is written to `own`. */
-static const struct message *entries_for(const struct server *server, int rank,
-                                         const struct message *all, struct message *own)
-{
-    const struct client *client = &server->clients[rank];
-
-    if (client->hello.local_id == 0)
-        return all;
-    message_clear(own);
-    *own = message_start(TCP_ENTRIES);
-    peer_info_write(own, &server->clients[server->ranks[client->node_start]].peer);
-    return own;
-}
-
-/* rc is the result of gathering the ranks. */
-static int send_replies(struct server *server, int rc, struct peer_table *table)
-{
-    struct message all = message_start(TCP_ENTRIES), own = {0};
-
-    if (rc == 0)
-        rc = make_peer_table(server, &all);
-    for (int rank = 1; rank < server->size; rank++) {
-        if (!server->clients[rank].present)
+    for (struct client *client = server->clients; client; client = client->next) {
+        if (client->rank < 0)
             continue;
-        if (rc < 0)
-            send_error(server->fds[rank].fd, rc);
-        else
-            send_reply(server->fds[rank].fd, entries_for(server, rank, &all, &own));
-        close(server->fds[rank].fd);
+        if (!client->has_leader) {
+            send_own_entry(client);
+        } else if (strcmp(client->node.key, server->exchange->node.key) == 0) {
+            feed(client, 0);
+        } else {
+            if (count > 0 && count % TCP_TREE_DEGREE == 0)
+                parent = parent ? parent->next_in_tree : server->tree;
+            if (parent)
+                tcp_send(&client->link, parent_address_message(&parent->address));
+            else
+                feed(client, 0);
+            *end = client;
+            end = &client->next_in_tree;
+            count++;
+        }
     }
-    if (rc == 0) {
-        const struct buffer *frame = &entries_for(server, 0, &all, &own)->frame;
-        struct message entries = message_open(frame->bytes, frame->size);
-
-        rc = peer_table_read(table, &entries, server->size);
-    }
-    for (int rank = 1; rank < server->size; rank++)
-        message_clear(&server->clients[rank].received);
-    message_clear(&all);
-    message_clear(&own);
-    free(server->ranks);
-    return rc;
 }
 
-int tcp_serve(struct peer_table *table, int listen_fd, const struct handshake *handshake,
-              const struct hello *own, const struct peer_info *own_peer, double timeout)
+/* The highest in the tree is to blame, since those below may only be waiting for it. */
+static int report_stalled(const struct server *server)
 {
-    struct server server = {own->size, 1, timeout, .deadline = clock_now() + timeout};
-    int rc = listener_create(&server.listener, listen_fd, handshake);
+    const struct client *client = server->tree;
 
-    if (rc < 0)
-        return rc;
-    server.clients = calloc(server.size, sizeof *server.clients);
-    server.fds = calloc(server.size, sizeof *server.fds);
-    if (server.clients && server.fds) {
-        server.clients[0] = (struct client){.present = true, *own, *own_peer};
-        for (int rank = 0; rank < server.size; rank++)
-            server.fds[rank] = (struct pollfd){rank ? -1 : listener_fd(server.listener), POLLIN, 0};
-        rc = gather(&server);
-        /*
-         * Stop listening before replying. Otherwise a rank that goes on to its next distspawn_init
-         * could connect to this listener again.
-         */
-        listener_destroy(server.listener);
-        rc = send_replies(&server, rc, table);
-    } else {
-        listener_destroy(server.listener);
-        rc = error_no_memory();
+    while (client && client->has_table)
+        client = client->next_in_tree;
+    if (!client)
+        for (client = server->clients; client->rank < 0 || client->has_table;)
+            client = client->next;
+    return error_set(ETIMEDOUT, "rank %d on %s stalled at the rendezvous", client->rank,
+                     client->node.name);
+}
+
+static void distribute(struct server *server)
+{
+    struct exchange *exchange = server->exchange;
+
+    stop_listening(server);
+    exchange_fail(exchange, table_builder_finish(&server->builder, &exchange->table));
+    if (exchange->failure)
+        return;
+    server->is_distributing = true;
+    build_tree(server);
+    while (!exchange->failure && server->lacking > 0) {
+        for (struct client *client = server->fed; client; client = client->next_fed)
+            tcp_send_chunks(&client->link, &exchange->table, &client->sent);
+        if (exchange_time_left(exchange) < 0)
+            exchange_fail(exchange, report_stalled(server));
+        else
+            exchange_step(exchange);
     }
-    free(server.fds);
-    free(server.clients);
-    return rc;
+}
+
+/* Goes on admitting ranks until none has come for so long. */
+static void await_stragglers(struct server *server, double seconds)
+{
+    struct exchange *exchange = server->exchange;
+
+    server->last_arrival = wait_timer_read(&exchange->timer);
+    while (server->listener && server->builder.present < server->builder.size &&
+           exchange_time_left(exchange) > 0 &&
+           wait_timer_read(&exchange->timer) < server->last_arrival + seconds)
+        exchange_step(exchange);
+    stop_listening(server);
+}
+
+/*
+ * A rank that finds no listener waits for its whole timeout, so those on their way are let in
+ * first. If files have run out, the others must be told and leave to make room for them.
+ */
+static void tell_failure(struct server *server)
+{
+    struct exchange *exchange = server->exchange;
+
+    if (!tcp_is_out_of_files(exchange->failure))
+        await_stragglers(server, STRAGGLER_SECONDS);
+    server->is_telling_failure = true;
+    for (struct client *client = server->clients; client; client = client->next)
+        tcp_send(&client->link, exchange_error_message(exchange));
+    await_stragglers(server, OUT_OF_FILES_SECONDS);
+
+    /* To close a connection that has unread data would discard what is still to be sent on it. */
+    double end = clock_now() + TCP_GRACE_SECONDS;
+    while (server->connected > 0 && clock_now() < end)
+        exchange_step(exchange);
+}
+
+static void finish(struct server *server)
+{
+    if (server->exchange->failure)
+        tell_failure(server);
+    for (struct client *client; (client = server->clients);) {
+        if (!server->exchange->failure)
+            tcp_send(&client->link, message_start(TCP_DONE));
+        link_close(&client->link);
+        server->clients = client->next;
+        free(client);
+    }
+    table_builder_clear(&server->builder);
+    if (server->has_raised_limit)
+        setrlimit(RLIMIT_NOFILE, &server->files);
+}
+
+void tcp_serve(struct exchange *exchange, int listen_fd, const struct handshake *handshake)
+{
+    struct server server = {exchange, .watch.on_ready = on_connection};
+
+    raise_file_limit(&server, listen_fd);
+
+    int rc = exchange_listen(exchange, &server.listener, &server.watch, listen_fd, handshake);
+    if (rc == 0)
+        rc = table_builder_init(&server.builder, exchange->report.size);
+    if (rc == 0)
+        rc = table_builder_add(&server.builder, &exchange->node, &exchange->report);
+    exchange_fail_here(exchange, rc);
+    if (rc < 0)
+        stop_listening(&server);
+    gather(&server);
+    if (!exchange->failure)
+        distribute(&server);
+    finish(&server);
 }

@@ -14,6 +14,8 @@
 
 /* When all slots are in use, a new connection replaces the oldest one. */
 #define PENDING_MAX 128
+/* It does so too when files run out, if at least this many slots are in use. */
+#define PENDING_MIN 8
 
 /* A slot for a connection that has not yet sent its whole hello. */
 struct pending {
@@ -139,13 +141,30 @@ static void drop_connection(struct listener *listener, struct pending *slot)
     fd_close(&(int){release_slot(listener, slot)});
 }
 
+/* Silent connections must not use up the files that the job's own need. */
+static int make_room(struct listener *listener)
+{
+    struct pending *oldest = NULL;
+    int count = 0;
+
+    for (struct pending *slot = listener->slots; slot < listener->slots + PENDING_MAX; slot++) {
+        count += slot->fd >= 0;
+        if (slot->fd >= 0 && (!oldest || slot->arrival < oldest->arrival))
+            oldest = slot;
+    }
+    if (count < PENDING_MIN)
+        return error_set(EMFILE, "too many open files to accept a connection; raise ulimit -n");
+    drop_connection(listener, oldest);
+    return 0;
+}
+
 static int accept_connection(struct listener *listener)
 {
     struct pending *slot = listener->slots;
     int fd = accept4(listener->listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
     if (fd < 0 && (errno == EMFILE || errno == ENFILE))
-        return error_set(EMFILE, "too many open files to accept a connection; raise ulimit -n");
+        return make_room(listener);
     if (fd < 0)
         return 0;
     for (int i = 1; i < PENDING_MAX; i++)

@@ -1,5 +1,6 @@
 #include "net/socket.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -153,13 +154,54 @@ int socket_connect_address(const struct sockaddr *address, socklen_t size, doubl
     return -code;
 }
 
+union inet_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+int socket_start_connect(const struct endpoint *endpoint)
+{
+    union inet_address address = {.v6 = {AF_INET6, htons(endpoint->port)}};
+    struct in_addr v4;
+
+    if (inet_pton(AF_INET, endpoint->host, &v4) == 1)
+        address.v4 = (struct sockaddr_in){AF_INET, htons(endpoint->port), v4, {0}};
+    else if (inet_pton(AF_INET6, endpoint->host, &address.v6.sin6_addr) != 1)
+        return error_set(EINVAL, "'%s' is not a numeric address", endpoint->host);
+
+    int fd = socket(address.any.sa_family, STREAM, 0);
+    if (fd >= 0 && (connect(fd, &address.any, sizeof address) == 0 || errno == EINPROGRESS))
+        return fd;
+
+    int rc = error_errno("cannot connect to %s port %d", endpoint->host, endpoint->port);
+    fd_close(&fd);
+    return rc;
+}
+
+void socket_peer_host(int fd, char host[HOST_MAX])
+{
+    union inet_address address = {.v6 = {0}};
+    const struct in6_addr *v6 = &address.v6.sin6_addr;
+
+    *host = '\0';
+    getpeername(fd, &address.any, &(socklen_t){sizeof address});
+    if (address.any.sa_family == AF_INET)
+        inet_ntop(AF_INET, &address.v4.sin_addr, host, HOST_MAX);
+    else if (address.any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(v6))
+        inet_ntop(AF_INET, &v6->s6_addr[12], host, HOST_MAX);
+    else if (address.any.sa_family == AF_INET6)
+        inet_ntop(AF_INET6, v6, host, HOST_MAX);
+}
+
+void socket_cork(int fd, bool is_corked)
+{
+    set_option(fd, IPPROTO_TCP, TCP_CORK, is_corked);
+}
+
 int socket_port(int fd)
 {
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } address = {.v6 = {0}};
+    union inet_address address = {.v6 = {0}};
 
     if (getsockname(fd, &address.any, &(socklen_t){sizeof address}) < 0)
         return error_errno("cannot read a socket's port");
@@ -183,23 +225,40 @@ socklen_t socket_abstract_address(struct sockaddr_un *address, const char *name)
 
 int socket_listen_local(char *name, size_t size)
 {
-    struct sockaddr_un address;
-    char suffix[sizeof address.sun_path];
+    char suffix[sizeof(struct sockaddr_un)];
     unsigned long long bits;
 
     if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
         return error_errno("cannot get random bytes");
     text_copy(suffix, sizeof suffix, name);
     text_format(name, size, "distspawn-%016llx%s", bits, suffix);
+    return socket_listen_abstract(name);
+}
 
+int socket_listen_abstract(const char *name)
+{
+    struct sockaddr_un address;
     socklen_t length = socket_abstract_address(&address, name);
     int fd = socket(AF_UNIX, STREAM, 0);
+
     if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0)
         return fd;
 
     int rc = error_errno("cannot make a local socket");
     fd_close(&fd);
     return rc;
+}
+
+bool socket_name_is_free(const char *name)
+{
+    struct sockaddr_un address;
+    socklen_t length = socket_abstract_address(&address, name);
+    int fd = socket(AF_UNIX, STREAM, 0);
+    /* Without listen, nobody who tries to connect meanwhile takes this for the name's owner. */
+    bool is_free = fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0;
+
+    fd_close(&fd);
+    return is_free;
 }
 
 int socket_connect_local(const char *name, double deadline)

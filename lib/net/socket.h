@@ -29,7 +29,16 @@ int socket_listen(int port);
 /* Tries each of the host's addresses once, and returns a descriptor. */
 int socket_connect(const char *host, int port, double deadline);
 
+/* Starts to connect to a numeric address. A failure may only show when the socket is used. */
+int socket_start_connect(const struct endpoint *endpoint);
+
 int socket_port(int fd);
+
+/* The numeric address of a connection's other end, or "" if it has none. */
+void socket_peer_host(int fd, char host[HOST_MAX]);
+
+/* A corked connection holds small writes back, for 0.2 s at most, to send them as one packet. */
+void socket_cork(int fd, bool is_corked);
 
 /* Makes the connection fail once the peer's machine has not answered for about this long. */
 void socket_keep_alive(int fd, int seconds);
@@ -42,6 +51,12 @@ socklen_t socket_abstract_address(struct sockaddr_un *address, const char *name)
  * `name` held, and is left there.
  */
 int socket_listen_local(char *name, size_t size);
+
+/* Listens on an abstract socket with a given name. -EADDRINUSE if another socket has it. */
+int socket_listen_abstract(const char *name);
+
+/* Whether no stream socket has this abstract name. One that has it notices nothing. */
+bool socket_name_is_free(const char *name);
 
 /* Gives back a local connection; or closes it and gives -1, if its peer is another user. */
 int socket_if_own_user(int fd);

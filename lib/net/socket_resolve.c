@@ -15,7 +15,12 @@ int socket_connect(const char *host, int port, double deadline)
     int left = 0, fd = -EHOSTUNREACH;
 
     text_format(service, sizeof service, "%d", port);
+    errno = 0;
+
     int rc = getaddrinfo(host, service, &hints, &addresses);
+    /* A resolver that cannot open its files may claim that the name does not exist. */
+    if (rc != 0 && (errno == EMFILE || errno == ENFILE))
+        return error_errno("cannot resolve %s", host);
     if (rc != 0)
         return error_set(rc == EAI_AGAIN ? EAGAIN : ENXIO, "cannot resolve %s: %s", host,
                          gai_strerror(rc));

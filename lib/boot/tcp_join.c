@@ -1,0 +1,207 @@
+/*
+ * How a rank other than 0 gets into the TCP rendezvous. It tries, until rank 0 is there, to become
+ * its node's proxy or else a member of that. A proxy that cannot reach rank 0 gives up its role
+ * again, so every rank learns the cause for itself.
+ */
+#include "boot/tcp.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+#include "base/text.h"
+#include "boot/rendezvous_file.h"
+
+#define CONNECT_SECONDS 5
+#define REJECTIONS_MAX 8
+#define LOCAL_REFUSALS_MAX 20 /* about two seconds' worth */
+
+struct join {
+    struct exchange *exchange;
+    const struct rank_info *info;
+    struct inbox *inbox;           /* NULL for a rank that only has a failure to report */
+    struct rendezvous_file target; /* where rank 0 listens, whether or not a file says so */
+    struct handshake handshake;
+    int rejections, local_refusals;
+    int fd, local_fd;        /* a proxy's; -1 for a member */
+    struct local_rank proxy; /* a member's */
+};
+
+static bool is_by_file(const struct join *join)
+{
+    return join->info->settings.rendezvous == RENDEZVOUS_FILE;
+}
+
+/* The file may be left from an earlier job, so each attempt reads it afresh. */
+static int find_target(struct join *join)
+{
+    const struct settings *settings = &join->info->settings;
+    struct rendezvous_file *target = &join->target;
+
+    if (is_by_file(join)) {
+        int rc = rendezvous_file_read(target, settings->path);
+
+        return rc < 0 ? rc : handshake_init(&join->handshake, TCP_PROTOCOL, target->secret);
+    }
+    target->host_count = 1;
+    target->port = settings->endpoint.port;
+    text_copy(target->hosts[0], HOST_MAX, settings->endpoint.host);
+    return handshake_init(&join->handshake, TCP_PROTOCOL, join->info->secret);
+}
+
+/*
+ * Connecting blocks, so the timer cannot tell a slow attempt from a stop. An attempt therefore gets
+ * only part of the time that is left, and is charged no more than that.
+ */
+static int connect_in_time(struct exchange *exchange, const char *host, int port)
+{
+    double share = clock_earlier(exchange_time_left(exchange) / 2, CONNECT_SECONDS);
+    double seconds = MAX(share, WAIT_TIMER_GAP), start = clock_now();
+    int fd = socket_connect(host, port, start + seconds);
+    double spent = clock_earlier(clock_now() - start, seconds);
+
+    exchange->limit -= MAX(spent - WAIT_TIMER_GAP, 0);
+    return fd;
+}
+
+/* Returns the socket once rank 0 has accepted it. -EACCES means that it closed it instead. */
+static int connect_to_host(const struct join *join, const char *host)
+{
+    int port = join->target.port, fd = connect_in_time(join->exchange, host, port);
+
+    if (fd < 0)
+        return fd;
+
+    struct message hello = handshake_start_hello(&join->handshake), answer;
+    double left = exchange_time_left(join->exchange);
+    int rc = exchange_greet(join->exchange, fd, &hello, &answer,
+                            is_by_file(join) ? MIN(left, CONNECT_SECONDS) : left);
+
+    message_clear(&answer);
+    if (rc == 0)
+        return fd;
+    close(fd);
+    if (rc == -ETIMEDOUT)
+        return error_set(ETIMEDOUT, "%s port %d does not answer", host, port);
+    return error_set(EACCES,
+                     "%s port %d turns us away; is DISTSPAWN_SECRET the same for all ranks, and "
+                     "is DISTSPAWN_PORT free of other jobs?",
+                     host, port);
+}
+
+static int connect_to_rank_zero(struct join *join)
+{
+    int fd = -EHOSTUNREACH;
+
+    for (int i = 0; fd < 0 && !tcp_is_out_of_files(fd) && i < join->target.host_count; i++)
+        fd = connect_to_host(join, join->target.hosts[i]);
+    if (fd < 0) {
+        fd_close(&join->local_fd);
+        return fd;
+    }
+    join->fd = fd;
+    return 0;
+}
+
+/* All users can read the name, so it holds only enough of the secret's hash to tell jobs apart. */
+static void name_proxy_socket(const struct join *join, char *name, size_t size)
+{
+    text_format(name, size, "distspawn-proxy-%u-%d-%08x-%08x-%04x", geteuid(), join->target.port,
+                text_hash(join->target.hosts[0]), text_hash(join->exchange->node.key),
+                text_hash(join->handshake.secret) >> 16);
+}
+
+/* If a stranger holds the name of the proxy's socket, the rank speaks for itself. */
+static int join_proxy(struct join *join, const char *name)
+{
+    int fd = socket_connect_local(name, clock_now());
+
+    if (tcp_is_out_of_files(fd))
+        return fd;
+    join->local_refusals = fd < 0 ? join->local_refusals + 1 : 0;
+    if (fd < 0 ? join->local_refusals > LOCAL_REFUSALS_MAX : socket_if_own_user(fd) < 0)
+        return connect_to_rank_zero(join);
+    if (fd >= 0 && member_report(join->inbox, fd, &join->handshake, &join->proxy) == 0)
+        return 0;
+    return error_set(EAGAIN, "another rank on %s has stalled, or cannot connect to %s port %d",
+                     join->exchange->node.name, join->target.hosts[0], join->target.port);
+}
+
+static int try_to_join(struct join *join)
+{
+    char name[sizeof(struct sockaddr_un)];
+    int rc = find_target(join);
+
+    if (rc < 0)
+        return rc;
+    if (join->inbox) {
+        name_proxy_socket(join, name, sizeof name);
+        if ((rc = socket_listen_abstract(name)) < 0)
+            return rc == -EADDRINUSE ? join_proxy(join, name) : rc;
+        join->local_fd = rc;
+    }
+    return connect_to_rank_zero(join);
+}
+
+/*
+ * A rejection is retried a few times, because rank 0's listener may only have been full. A host
+ * name that does not exist is final. What a file says may yet change.
+ */
+static bool is_final(struct join *join, int rc)
+{
+    if (rc == 0 || tcp_is_out_of_files(rc))
+        return true;
+    return !is_by_file(join) && (rc == -EINVAL || rc == -ENXIO ||
+                                 (rc == -EACCES && ++join->rejections == REJECTIONS_MAX));
+}
+
+static int join_in_time(struct join *join)
+{
+    for (double pause = 0.001;;) {
+        int rc = try_to_join(join);
+
+        if (is_final(join, rc))
+            return rc;
+        if (exchange_time_left(join->exchange) < pause)
+            return error_set(ETIMEDOUT, "rank 0 did not arrive within %g s: %s",
+                             join->exchange->timeout, error_text());
+        clock_sleep(pause);
+        pause = MIN(pause * 1.5, TCP_TICK_SECONDS);
+    }
+}
+
+/* This needs a single descriptor, and spares the other ranks their timeout. */
+static void report_failure(struct join *join)
+{
+    fd_close(&join->exchange->loop.epoll);
+    join->inbox = NULL;
+    if (join_in_time(join) < 0)
+        return;
+
+    struct message error = exchange_error_message(join->exchange);
+    message_send(join->fd, &error, clock_now() + TCP_GRACE_SECONDS);
+    close(join->fd);
+}
+
+void tcp_join(struct exchange *exchange, const struct rank_info *info)
+{
+    struct inbox inbox = {0};
+    struct join join = {exchange, info, &inbox, .fd = -1, .local_fd = -1};
+    int rc = loop_open(&exchange->loop);
+
+    if (rc == 0)
+        rc = inbox_open(&inbox, exchange);
+    if (rc == 0)
+        rc = join_in_time(&join);
+    if (tcp_is_out_of_files(rc))
+        exchange_fail_here(exchange, rc);
+    else if (rc < 0)
+        exchange_fail(exchange, rc);
+    else if (join.fd >= 0)
+        tcp_proxy_run(&inbox, join.fd, join.local_fd, &join.handshake);
+    else
+        member_await_table(&inbox, &join.proxy);
+    inbox_close(&inbox);
+    if (tcp_is_out_of_files(rc))
+        report_failure(&join);
+}

@@ -3,7 +3,7 @@
  * ranks pass a fence, and each then gets the entries that it needs. Publish and lookup are not
  * used, because Slurm's PMIx lacks them.
  */
-#include "boot/rendezvous.h"
+#include "boot/pmix.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -15,6 +15,7 @@
 #include "base/error.h"
 #include "base/futex.h"
 #include "base/text.h"
+#include "base/wait_timer.h"
 
 /*
  * No PMIx helper macros are used here. In PMIx 5 they call functions that 4.2 lacks, although both
@@ -119,7 +120,7 @@ static int fence_all(const struct session *session)
 {
     static const pmix_info_t collect = {.key = PMIX_COLLECT_DATA,
                                         .value = {.type = PMIX_BOOL, .data.flag = true}};
-    double deadline = clock_now() + session->timeout;
+    struct wait_timer timer = {0};
     struct fence *fence = calloc(1, sizeof *fence);
 
     if (!fence)
@@ -127,7 +128,7 @@ static int fence_all(const struct session *session)
 
     pmix_status_t status = PMIx_Fence_nb(NULL, 0, &collect, 1, on_fence, fence);
     if (status == PMIX_SUCCESS) {
-        while (fence->finished == 0 && clock_now() < deadline)
+        while (fence->finished == 0 && wait_timer_read(&timer) < session->timeout)
             futex_wait(&fence->finished, 0, 0.1);
         if (fence->finished++ == 0)
             return error_set(ETIMEDOUT, "some rank did not reach the PMIx exchange within %g s",
@@ -171,19 +172,57 @@ static int parse_local_ranks(struct peer_info *peer, char *list, int size)
     return 0;
 }
 
+/* -1 if PMIx does not know it, which may be so for a rank of another node. */
+static int64_t get_node_id(const struct session *session, pmix_rank_t rank)
+{
+    pmix_value_t *value = get(session, rank, PMIX_NODEID, PMIX_UINT32);
+    int64_t id = value ? (int64_t)value->data.uint32 : -1;
+
+    value_free(value);
+    return id;
+}
+
+static int search_local_ranks(const struct session *session, struct peer_info *peer, int size)
+{
+    int64_t own = get_node_id(session, session->self.rank);
+
+    peer->head.rank_count = 0;
+    for (int rank = 0; own >= 0 && rank < size; rank++) {
+        if (get_node_id(session, rank) != own)
+            continue;
+        if (peer->head.rank_count == PEER_RANKS_MAX)
+            return error_set(EINVAL, "a node can have at most %d ranks", PEER_RANKS_MAX);
+        peer->ranks[peer->head.rank_count++] = rank;
+    }
+    return 0;
+}
+
+/*
+ * If mpirun's own host has no ranks, PMIx 4.2's hash store numbers the nodes otherwise than Open
+ * MPI does, and lists another node's ranks as ours. Only then is every rank's node looked up.
+ */
+static int read_local_ranks(const struct session *session, struct peer_info *peer, int size)
+{
+    pmix_value_t *list = get(session, PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, PMIX_STRING);
+    int rc = list ? parse_local_ranks(peer, list->data.string, size) : 0;
+
+    value_free(list);
+    if (rc < 0 || peer_info_find(peer, (int)session->self.rank) >= 0)
+        return rc;
+    return search_local_ranks(session, peer, size);
+}
+
 static int read_rank_info(const struct session *session, struct rank_info *info,
                           struct peer_info *peer)
 {
     pmix_value_t *size = get(session, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32);
-    pmix_value_t *local_peers = get(session, PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, PMIX_STRING);
     int rank = (int)session->self.rank, rc;
 
-    if (!size || !local_peers || size->data.uint32 > RANKS_MAX)
-        rc = error_set(EINVAL, "PMIx does not tell the job's size and this node's ranks");
+    if (!size || size->data.uint32 > RANKS_MAX)
+        rc = error_set(EINVAL, "PMIx does not tell the job's size");
     else if ((rc = check_against_slurm(info, rank, (int)size->data.uint32)) == 0)
-        rc = parse_local_ranks(peer, local_peers->data.string, info->size = (int)size->data.uint32);
+        rc = read_local_ranks(session, peer, info->size = (int)size->data.uint32);
     value_free(size);
-    value_free(local_peers);
 
     info->rank = rank;
     info->local_id = peer_info_find(peer, rank);
@@ -258,8 +297,8 @@ static int exchange(const struct session *session, struct peer_table *table, str
                                : get_peer_info(session, table, ranks[0], info->size);
 }
 
-int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
-                  void *context)
+int pmix_exchange_once(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
+                       void *context)
 {
     struct session session;
     int rc = session_open(&session, info);

@@ -1,5 +1,5 @@
 /* Stubs that replace pmix.c in a build --without-pmix. Each fails and says what to use instead. */
-#include "boot/rendezvous.h"
+#include "boot/pmix.h"
 
 #include <errno.h>
 
@@ -11,8 +11,8 @@ static int refuse(void)
                               "--distspawn, or build it again with libpmix-dev installed");
 }
 
-int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
-                  void *context)
+int pmix_exchange_once(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
+                       void *context)
 {
     (void)table, (void)info, (void)make, (void)context;
     return refuse();

@@ -39,6 +39,7 @@ struct rank_info {
     bool from_our_launcher; /* if so, the DISTSPAWN_ variables describe this process */
     bool slurm_pmix;        /* the PMIx server belongs to this Slurm step */
     const char *secret;
+    const struct rendezvous_file *target; /* if set, rank 0's addresses, for RENDEZVOUS_TCP */
 };
 
 int rank_info_find(struct rank_info *info, const struct settings *settings, const struct env *env);

@@ -16,7 +16,8 @@ typedef void peer_info_maker(struct peer_info *peer, const struct rank_info *inf
 
 /*
  * Also completes the rank info with what PMIx knows. PMIx is open only during the call, because
- * Slurm kills a step in which a connected PMIx client dies.
+ * Slurm kills a step in which a connected PMIx client dies. After a few calls in one process it
+ * goes on over TCP, and then says so in the rank info.
  */
 int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
                   void *context);

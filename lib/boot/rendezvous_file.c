@@ -36,18 +36,28 @@ static int check_size_limit(const char *path, size_t size)
                      path, (uintmax_t)limit.rlim_cur);
 }
 
+int rendezvous_file_format(char text[RENDEZVOUS_FILE_MAX], int port, char secret[SECRET_MAX])
+{
+    char hosts[ADDRESSES_MAX][HOST_MAX];
+    int rc = secret_create(secret);
+
+    if (rc < 0)
+        return rc;
+    text_format(text, RENDEZVOUS_FILE_MAX, MAGIC " %d %s", port, secret);
+    for (int i = 0, count = network_list_addresses(hosts); i < count; i++)
+        text_append(text, RENDEZVOUS_FILE_MAX, " %s", hosts[i]);
+    return 0;
+}
+
 int rendezvous_file_write(const char *path, int port, char secret[SECRET_MAX])
 {
-    char hosts[ADDRESSES_MAX][HOST_MAX], text[RENDEZVOUS_FILE_MAX], temporary[PATH_MAX];
-    int rc = secret_create(secret);
+    char text[RENDEZVOUS_FILE_MAX], temporary[PATH_MAX];
+    int rc = rendezvous_file_format(text, port, secret);
 
     if (rc < 0)
         return rc;
     if (is_special(path))
         return error_set(EINVAL, "the rendezvous %s is not a regular file", path);
-    text_format(text, sizeof text, MAGIC " %d %s", port, secret);
-    for (int i = 0, count = network_list_addresses(hosts); i < count; i++)
-        text_append(text, sizeof text, " %s", hosts[i]);
     if ((rc = check_size_limit(path, strlen(text) + 1)) < 0)
         return rc;
     text_format(temporary, sizeof temporary, "%s.XXXXXX", path);

@@ -16,6 +16,9 @@ struct rendezvous_file {
     char hosts[ADDRESSES_MAX][HOST_MAX];
 };
 
+/* Generates the secret, and gives what the file would hold. */
+int rendezvous_file_format(char text[RENDEZVOUS_FILE_MAX], int port, char secret[SECRET_MAX]);
+
 /* Generates the secret, and replaces the file atomically. */
 int rendezvous_file_write(const char *path, int port, char secret[SECRET_MAX]);
 

@@ -27,9 +27,10 @@ struct join {
     struct local_rank proxy; /* a member's */
 };
 
-static bool is_by_file(const struct join *join)
+/* Whether rank 0 has listed its addresses. Some of them, or all in a stale file, may be wrong. */
+static bool has_address_list(const struct join *join)
 {
-    return join->info->settings.rendezvous == RENDEZVOUS_FILE;
+    return join->info->settings.rendezvous == RENDEZVOUS_FILE || join->info->target;
 }
 
 /* The file may be left from an earlier job, so each attempt reads it afresh. */
@@ -38,14 +39,18 @@ static int find_target(struct join *join)
     const struct settings *settings = &join->info->settings;
     struct rendezvous_file *target = &join->target;
 
-    if (is_by_file(join)) {
+    if (settings->rendezvous == RENDEZVOUS_FILE) {
         int rc = rendezvous_file_read(target, settings->path);
 
         return rc < 0 ? rc : handshake_init(&join->handshake, TCP_PROTOCOL, target->secret);
     }
-    target->host_count = 1;
-    target->port = settings->endpoint.port;
-    text_copy(target->hosts[0], HOST_MAX, settings->endpoint.host);
+    if (join->info->target) {
+        *target = *join->info->target;
+    } else {
+        target->host_count = 1;
+        target->port = settings->endpoint.port;
+        text_copy(target->hosts[0], HOST_MAX, settings->endpoint.host);
+    }
     return handshake_init(&join->handshake, TCP_PROTOCOL, join->info->secret);
 }
 
@@ -75,7 +80,7 @@ static int connect_to_host(const struct join *join, const char *host)
     struct message hello = handshake_start_hello(&join->handshake), answer;
     double left = exchange_time_left(join->exchange);
     int rc = exchange_greet(join->exchange, fd, &hello, &answer,
-                            is_by_file(join) ? MIN(left, CONNECT_SECONDS) : left);
+                            has_address_list(join) ? MIN(left, CONNECT_SECONDS) : left);
 
     message_clear(&answer);
     if (rc == 0)
@@ -145,14 +150,14 @@ static int try_to_join(struct join *join)
 
 /*
  * A rejection is retried a few times, because rank 0's listener may only have been full. A host
- * name that does not exist is final. What a file says may yet change.
+ * name that does not exist is final.
  */
 static bool is_final(struct join *join, int rc)
 {
     if (rc == 0 || tcp_is_out_of_files(rc))
         return true;
-    return !is_by_file(join) && (rc == -EINVAL || rc == -ENXIO ||
-                                 (rc == -EACCES && ++join->rejections == REJECTIONS_MAX));
+    return !has_address_list(join) && (rc == -EINVAL || rc == -ENXIO ||
+                                       (rc == -EACCES && ++join->rejections == REJECTIONS_MAX));
 }
 
 static int join_in_time(struct join *join)

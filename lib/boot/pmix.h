@@ -1,0 +1,7 @@
+/* The exchange over PMIx itself, which pmix_exchange uses until it can do without. */
+#pragma once
+
+#include "boot/rendezvous.h"
+
+int pmix_exchange_once(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
+                       void *context);

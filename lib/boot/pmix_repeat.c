@@ -1,0 +1,92 @@
+/*
+ * Keeps a program that calls distspawn_init again and again from growing. Each connection to PMIx
+ * 4.2 leaks 155 KB in the client and more in slurmstepd, and each fence carries the data of all
+ * earlier ones. So after a few exchanges the ranks agree on a TCP port, and meet there from then
+ * on.
+ *
+ * A firewall may forbid that. They therefore try it first, and stay with PMIx unless it works.
+ */
+#include "boot/pmix.h"
+
+#include "base/macros.h"
+#include "boot/rendezvous_file.h"
+
+#define PMIX_EXCHANGES 4
+#define TRIAL_SECONDS 5
+
+static struct {
+    int exchanges; /* that have succeeded over PMIx */
+    bool uses_tcp;
+    struct rank_info ranks; /* as PMIx gave them */
+    struct rendezvous_file target;
+} history;
+
+static void redirect_to_tcp(struct rank_info *info)
+{
+    info->rank = history.ranks.rank;
+    info->size = history.ranks.size;
+    info->local_id = history.ranks.local_id;
+    info->local_size = history.ranks.local_size;
+    info->node_index = history.ranks.node_index;
+    info->settings.rendezvous = RENDEZVOUS_TCP;
+    info->settings.endpoint.port = history.target.port;
+    info->secret = history.target.secret;
+    info->target = &history.target;
+}
+
+static void make_empty_entry(struct peer_info *peer, const struct rank_info *info, void *context)
+{
+    (void)peer, (void)info, (void)context;
+}
+
+static bool try_tcp(struct rank_info info)
+{
+    struct peer_table table = {0};
+
+    redirect_to_tcp(&info);
+    info.settings.timeout = MIN(info.settings.timeout, TRIAL_SECONDS);
+
+    int rc = tcp_exchange(&table, &info, make_empty_entry, NULL);
+    peer_table_clear(&table);
+    return rc == 0;
+}
+
+/*
+ * Rank 0 keeps the port for as long as it lives, with a socket that is bound but does not listen.
+ * If it cannot get one, the text stays empty.
+ */
+static int switch_to_tcp(const struct rank_info *info)
+{
+    char text[RENDEZVOUS_FILE_MAX] = "", secret[SECRET_MAX];
+    int holder = info->rank == 0 ? socket_bind(0, true) : -1;
+    char has_worked = false;
+
+    if (holder >= 0)
+        rendezvous_file_format(text, socket_port(holder), secret);
+
+    int rc = pmix_broadcast(info, text, sizeof text - 1);
+    if (rc == 0 && rendezvous_file_parse(&history.target, text)) {
+        has_worked = (char)try_tcp(*info);
+        rc = pmix_broadcast(info, &has_worked, sizeof has_worked);
+    }
+    history.uses_tcp = rc == 0 && has_worked;
+    if (!history.uses_tcp)
+        fd_close(&holder);
+    return rc;
+}
+
+int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
+                  void *context)
+{
+    if (history.uses_tcp) {
+        redirect_to_tcp(info);
+        return info->size == 1 ? 0 : tcp_exchange(table, info, make, context);
+    }
+
+    int rc = pmix_exchange_once(table, info, make, context);
+    if (rc < 0 || ++history.exchanges != PMIX_EXCHANGES)
+        return rc;
+    history.ranks = *info;
+    history.uses_tcp = info->size == 1;
+    return history.uses_tcp ? 0 : switch_to_tcp(info);
+}

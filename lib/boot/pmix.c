@@ -298,7 +298,7 @@ static int exchange(const struct session *session, struct peer_table *table, str
 }
 
 int pmix_exchange_once(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
-                       void *context)
+                       void *context, int (*then)(const struct rank_info *info))
 {
     struct session session;
     int rc = session_open(&session, info);
@@ -306,6 +306,8 @@ int pmix_exchange_once(struct peer_table *table, struct rank_info *info, peer_in
     if (rc < 0)
         return rc;
     rc = exchange(&session, table, info, make, context);
+    if (rc == 0)
+        rc = then(info);
     PMIx_Finalize(NULL, 0);
     return rc;
 }

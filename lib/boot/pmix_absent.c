@@ -12,9 +12,9 @@ static int refuse(void)
 }
 
 int pmix_exchange_once(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
-                       void *context)
+                       void *context, int (*then)(const struct rank_info *info))
 {
-    (void)table, (void)info, (void)make, (void)context;
+    (void)table, (void)info, (void)make, (void)context, (void)then;
     return refuse();
 }
 

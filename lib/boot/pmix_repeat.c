@@ -5,6 +5,9 @@
  * on.
  *
  * A firewall may forbid that. They therefore try it first, and stay with PMIx unless it works.
+ *
+ * Under Open MPI 4's mpirun, a fence across nodes often fails or hangs once its ranks have
+ * reconnected. There they agree on the port in the first exchange, and without a trial.
  */
 #include "boot/pmix.h"
 
@@ -59,34 +62,38 @@ static int switch_to_tcp(const struct rank_info *info)
 {
     char text[RENDEZVOUS_FILE_MAX] = "", secret[SECRET_MAX];
     int holder = info->rank == 0 ? socket_bind(0, true) : -1;
-    char has_worked = false;
 
     if (holder >= 0)
         rendezvous_file_format(text, socket_port(holder), secret);
 
     int rc = pmix_broadcast(info, text, sizeof text - 1);
-    if (rc == 0 && rendezvous_file_parse(&history.target, text)) {
-        has_worked = (char)try_tcp(*info);
-        rc = pmix_broadcast(info, &has_worked, sizeof has_worked);
+    bool is_usable = rc == 0 && rendezvous_file_parse(&history.target, text);
+    if (is_usable && info->slurm_pmix) {
+        is_usable = try_tcp(*info);
+        rc = pmix_broadcast(info, &is_usable, sizeof is_usable);
     }
-    history.uses_tcp = rc == 0 && has_worked;
+    history.uses_tcp = rc == 0 && is_usable;
     if (!history.uses_tcp)
         fd_close(&holder);
     return rc;
 }
 
-int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
-                  void *context)
+static int after_exchange(const struct rank_info *info)
 {
-    if (history.uses_tcp) {
-        redirect_to_tcp(info);
-        return info->size == 1 ? 0 : tcp_exchange(table, info, make, context);
-    }
+    bool can_reconnect = info->slurm_pmix || info->local_size == info->size;
 
-    int rc = pmix_exchange_once(table, info, make, context);
-    if (rc < 0 || ++history.exchanges != PMIX_EXCHANGES)
-        return rc;
+    if (++history.exchanges != (can_reconnect ? PMIX_EXCHANGES : 1))
+        return 0;
     history.ranks = *info;
     history.uses_tcp = info->size == 1;
     return history.uses_tcp ? 0 : switch_to_tcp(info);
+}
+
+int pmix_exchange(struct peer_table *table, struct rank_info *info, peer_info_maker *make,
+                  void *context)
+{
+    if (!history.uses_tcp)
+        return pmix_exchange_once(table, info, make, context, after_exchange);
+    redirect_to_tcp(info);
+    return info->size == 1 ? 0 : tcp_exchange(table, info, make, context);
 }

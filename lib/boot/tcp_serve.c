@@ -243,7 +243,7 @@ static int report_stalled(const struct server *server)
                      client->node.name);
 }
 
-static void distribute(struct server *server)
+static void start_distributing(struct server *server)
 {
     struct exchange *exchange = server->exchange;
 
@@ -253,6 +253,13 @@ static void distribute(struct server *server)
         return;
     server->is_distributing = true;
     build_tree(server);
+}
+
+static void distribute(struct server *server)
+{
+    struct exchange *exchange = server->exchange;
+
+    start_distributing(server);
     while (!exchange->failure && server->lacking > 0) {
         for (struct client *client = server->fed; client; client = client->next_fed)
             tcp_send_chunks(&client->link, &exchange->table, &client->sent);

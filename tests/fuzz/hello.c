@@ -1,23 +1,36 @@
-/* What rank 0 is told by a rank that has the secret: a message as its hello, and then the rest. */
+/* What rank 0 is told by a proxy that has the secret. */
 #include "boot/tcp_serve.c" /* NOLINT(bugprone-suspicious-include) */
 
-#include "fuzz.h"
+#include "rendezvous.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct client clients[2] = {{.present = true, {.size = 2}}};
-    struct pollfd fds[2] = {0};
-    struct server server = {2, 1, .deadline = clock_now() + 1, .clients = clients, .fds = fds};
-    struct peer_table peer_table = {0};
-    int hello_size = size < MESSAGE_HEADER_SIZE ? -1 : message_size((const char *)data, size);
+    struct exchange exchange;
+    struct server server = {.exchange = &exchange};
 
-    if (hello_size < 0)
-        return 0;
+    exchange_start(&exchange, 0, 3);
+    if (table_builder_init(&server.builder, 3) < 0 ||
+        table_builder_add(&server.builder, &exchange.node, &exchange.report) < 0 ||
+        add_client(&server, connection_saying(NULL, 0)) < 0)
+        abort();
 
-    struct message hello = message_open((const char *)data, hello_size);
-    add_client(&server, connection_saying(data + hello_size, size - hello_size), &hello);
-    if (server.present == 2 && send_replies(&server, 0, &peer_table) == 0)
-        assert(peer_table_find(&peer_table, 0) >= 0);
-    peer_table_clear(&peer_table);
+    /* One message at a time, so that the later ones find the table being distributed. */
+    struct link *link = &server.clients->link;
+    for (int length; size >= MESSAGE_HEADER_SIZE && !exchange.failure;
+         data += length, size -= length) {
+        if ((length = message_size((const char *)data, size)) < 0)
+            break;
+
+        struct message message = message_open((const char *)data, length);
+        if (!on_message(link, &message))
+            break;
+        if (server.builder.present == 3 && !server.is_distributing)
+            start_distributing(&server);
+        if (server.fed)
+            tcp_send_chunks(link, &exchange.table, &server.fed->sent);
+        assert(server.lacking == 0 || server.lacking == 1);
+    }
+    finish(&server);
+    exchange_end(&exchange);
     return 0;
 }

@@ -45,6 +45,11 @@ FAILED_AND_READY = b"".join(
     for kind, rest in ((1, rank_exit(7 << 8)), (11, ATTEMPT))
     for rank in range(3)
 )
+NODE = message(1, b"key", b"n2", b"", 4000, b"secret")
+LEADER = message(2, 1, 3, 0, 1000, *peer_info(0))
+TABLE = message(0, *peer_info(2), 0, 1)
+CHUNKS = message(5, TABLE[:20]) + message(5, TABLE[20:])
+RENDEZVOUS_ERROR = message(8, 110, b"rank 1 did not arrive")
 SEEDS = {
     "addresses": [b"[::1]:29500", b"n1,n2,4000,4001,1", b"distspawn-rendezvous-1 4000 secret n1"],
     "environment": [
@@ -57,7 +62,11 @@ SEEDS = {
         JOINED + message(10, 0, 1, b"n1", 0, b"/bin") + SNAPSHOTS,
         JOINED + FAILED_AND_READY,
     ],
-    "hello": [message(0, 1, 2, 0, 1000, b"n2") + message(0, *peer_info(0))],
+    "hello": [
+        NODE + LEADER + message(2, 2, 3, 1, 1000) + message(4, 10) + message(6),
+        NODE + LEADER + RENDEZVOUS_ERROR,
+    ],
+    "member": [message(0, 1, b"inbox") + LEADER, message(0, 1, b"inbox") + CHUNKS],
     "join": [fields(1, 2, 4, b""), fields(0, b"", 1, 2, 4, *ATTEMPT, b"", b"1.0")],
     "orders": [
         message(5, -1, 1, b"/bin"),
@@ -77,7 +86,11 @@ SEEDS = {
     "lists": [b"0-7,64-71", b"GPU-1234,MIG-5678,2", b"gpu[07-09,12],x"],
     "listener": [message(0, b"fuzz", b"secret", b"hello")],
     "channel": [fields(kind, 0, 4, b"1.0", b"n1", b"10.0.0.1", 9, 0, 0, 0) for kind in range(5)],
-    "reply": [message(2, *peer_info(2), 0, 1), message(3, 110, b"rank 1 did not arrive")],
+    "reply": [
+        CHUNKS + message(7),
+        message(0) + CHUNKS,
+        message(3, b"::1", 4000, b"secret") + RENDEZVOUS_ERROR,
+    ],
     "reports": [
         b"GPU UUID: \t GPU-12\nlocation_id 256\n",
         b'\xef\xbb\xbf<?xml?>\r\n<topology a="b">',

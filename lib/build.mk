@@ -118,12 +118,20 @@ lib_libcontrol_la_LIBADD = lib/liblaunch.la
 noinst_LTLIBRARIES += lib/libjob.la
 lib_libjob_la_SOURCES = \
 	lib/boot/peer_table.c lib/boot/peer_table.h \
+	lib/boot/pmix.h \
+	lib/boot/pmix_repeat.c \
 	lib/boot/rank_info.c lib/boot/rank_info.h \
 	lib/boot/rendezvous.h \
 	lib/boot/rendezvous_file.c lib/boot/rendezvous_file.h \
 	lib/boot/settings.c \
+	lib/boot/table_builder.c lib/boot/table_builder.h \
 	lib/boot/tcp.c lib/boot/tcp.h \
+	lib/boot/tcp_common.c lib/boot/tcp_common.h \
+	lib/boot/tcp_join.c \
+	lib/boot/tcp_local.c lib/boot/tcp_local.h \
+	lib/boot/tcp_proxy.c \
 	lib/boot/tcp_serve.c \
+	lib/boot/tcp_tree.c lib/boot/tcp_tree.h \
 	lib/coll/allreduce.c lib/coll/allreduce.h \
 	lib/coll/allreduce_intranode.c \
 	lib/coll/allreduce_multinode.c \

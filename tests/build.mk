@@ -57,6 +57,11 @@ tests_programs_hanging_LDFLAGS = $(uninstalled)
 tests_programs_spawner_LDADD = lib/libdistspawn.la
 tests_programs_spawner_LDFLAGS = $(uninstalled)
 
+check_PROGRAMS += tests/programs/peer_table tests/programs/startup
+tests_programs_peer_table_LDADD = lib/libjob.la
+tests_programs_startup_LDADD = lib/libdistspawn.la lib/libcore.la
+tests_programs_startup_LDFLAGS = $(uninstalled)
+
 if WITH_SLURM
 check_LTLIBRARIES += tests/programs/spank_pyxis.la
 tests_programs_spank_pyxis_la_SOURCES = tests/programs/pyxis_stand_in.c

@@ -3,15 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 #define MAGIC "distspawn-rendezvous-1"
@@ -21,19 +20,6 @@ static bool is_special(const char *path)
     struct stat status;
 
     return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
-}
-
-/* A write beyond the limit would raise SIGXFSZ, which kills the process. */
-static int check_size_limit(const char *path, size_t size)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur >= size)
-        return 0;
-    return error_set(EFBIG,
-                     "cannot write the rendezvous file %s, as the limit on file size is %ju bytes; "
-                     "raise ulimit -f",
-                     path, (uintmax_t)limit.rlim_cur);
 }
 
 int rendezvous_file_format(char text[RENDEZVOUS_FILE_MAX], int port, char secret[SECRET_MAX])
@@ -58,8 +44,11 @@ int rendezvous_file_write(const char *path, int port, char secret[SECRET_MAX])
         return rc;
     if (is_special(path))
         return error_set(EINVAL, "the rendezvous %s is not a regular file", path);
-    if ((rc = check_size_limit(path, strlen(text) + 1)) < 0)
-        return rc;
+    if (!limits_allow_file(strlen(text) + 1))
+        return error_set(EFBIG,
+                         "the rendezvous file %s would exceed the limit on file size; raise "
+                         "ulimit -f",
+                         path);
     text_format(temporary, sizeof temporary, "%s.XXXXXX", path);
 
     int fd = mkostemp(temporary, O_CLOEXEC);

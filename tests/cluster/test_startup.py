@@ -230,7 +230,7 @@ def test_silent_strangers_do_not_use_up_the_files(cluster):
 
 
 def test_the_rendezvous_file_under_a_limit_on_file_size(cluster):
-    limited = f"env INIT=rendezvous=file://meet prlimit --fsize=0 {PEER_TABLE} 100"
+    limited = f"env INIT=rendezvous=file://meet prlimit --fsize=0 {STARTUP} 1"
     (rank,) = cluster.run(by_hand(0, 2, 1, program=limited) + " | cat").records
     assert rank["rc"] == -errno.EFBIG and "raise ulimit -f" in rank["error"]
     assert not list(cluster.cwd.glob("meet*"))

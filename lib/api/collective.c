@@ -95,7 +95,9 @@ int distspawn_private_share(distspawn_t *ds, enum distspawn_scope scope, void *b
 
     if (rc < 0 || (rc = check_array(ds, buffer, bytes, 1)) < 0 || scope_size(ds, &call) == 1)
         return rc;
-    if (scope != DISTSPAWN_WORLD || ds->rank_info.settings.rendezvous != RENDEZVOUS_PMIX)
+    /* Under mpirun, a fence after connecting to PMIx again may hang. */
+    if (scope != DISTSPAWN_WORLD || ds->rank_info.settings.rendezvous != RENDEZVOUS_PMIX ||
+        !ds->rank_info.slurm_pmix)
         return RUN(ds, bytes, comm_broadcast(&ds->comm, &call, buffer));
     /*
      * A PMIx fence would only wait for a dead or late rank, so a barrier finds such a rank first.

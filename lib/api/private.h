@@ -24,7 +24,7 @@ int distspawn_private_join(distspawn_t **out, int rank, int size, int job_rank, 
 /* Sets the timeout of later waits. */
 void distspawn_private_set_timeout(distspawn_t *ds, double seconds);
 
-/* A broadcast from the scope's rank 0 that goes through PMIx where the whole job uses that. */
+/* A broadcast from the scope's rank 0 that goes through PMIx where the job uses Slurm's. */
 int distspawn_private_share(distspawn_t *ds, enum distspawn_scope scope, void *buffer,
                             size_t bytes);
 

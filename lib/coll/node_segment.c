@@ -80,12 +80,13 @@ static int attach(struct node *node)
     return 0;
 }
 
-static bool send_segment_fd(int fd, int memory)
+/* A user may have only ulimit -n descriptors in transit, until the ranks have taken theirs. */
+static void send_segment_fd(int fd, const struct node *node, struct wait_timer *timer)
 {
-    struct ucred peer;
-
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
-           peer.uid == geteuid() && socket_send_fd(fd, memory);
+    while (fd >= 0 && !socket_send_fd(fd, node->memory) && errno == ETOOMANYREFS &&
+           wait_timer_read(timer) < node->timeout)
+        clock_sleep(1e-3);
+    fd_close(&fd);
 }
 
 /* A rank that never connects is no error here. The first barrier reports it by name. */
@@ -104,8 +105,7 @@ static int serve_segment(const struct node *node, struct listener *segment_socke
         if (fd < 0)
             return fd;
         served++;
-        send_segment_fd(fd, node->memory);
-        close(fd);
+        send_segment_fd(socket_if_own_user(fd), node, &timer);
     }
     return 0;
 }

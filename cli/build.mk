@@ -1,5 +1,7 @@
 bin_PROGRAMS += cli/distspawn
-cli_distspawn_SOURCES = cli/cli.c cli/cli.h cli/main.c cli/run.c \
+cli_distspawn_SOURCES = cli/cli.c cli/cli.h cli/main.c \
+	cli/run.c cli/run_options.c cli/run_options.h cli/run_script.c cli/run_script.h \
+	cli/run_torchrun.c cli/run_torchrun.h \
 	cli/check.c cli/check.h cli/check_nodes.c cli/check_print.c cli/check_speeds.c \
 	lib/gpu/probe.h \
 	cli/plan.c cli/plan_print.c cli/plan_print.h cli/plan_svg.c \

@@ -17,11 +17,14 @@
 #include "control/notice.h"
 #include "control/requeue.h"
 #include "control/signals.h"
+#include "run_script.h"
+#include "run_torchrun.h"
 
 #define OUTPUT_SECONDS 0.5
 
 static const char usage[] =
     "Usage: distspawn run [OPTION]... [--] COMMAND [ARGUMENT]...\n"
+    "   or: distspawn run [OPTION]... SCRIPT.py [ARGUMENT]...\n"
     "Start workers with the variables and placement that srun --distspawn gives its tasks.\n\n"
     "  -n N                workers on this node (default: one for each GPU, or 1)\n"
     "  --gpus LIST         use only these of the visible GPUs, such as 0,2\n"
@@ -30,13 +33,47 @@ static const char usage[] =
     "  --node-rank R       which one this is, from 0\n"
     "  --master HOST:PORT  node 0's address and MASTER_PORT; PORT+1 is used too\n"
     "  --timeout SECONDS   how long to wait for the other machines (default: 1800)\n\n"
-    "As the one task on each node of an srun, it takes the machines from Slurm.\n";
+    "As the one task on each node of an srun, it takes the machines from Slurm.\n\n"
+    "It also takes torchrun's command line. A script, or one of these options, gives the workers\n"
+    "torchrun's variables too. Underscores, abbreviations and PET_ variables work as there.\n\n"
+    "  --nproc-per-node N          workers on this node, or gpu, cpu or auto (default: 1)\n"
+    "  --standalone                this machine only, on a free port\n"
+    "  -m, --module                the script is the name of a Python module\n"
+    "  --no-python                 the script is a command\n"
+    "  --run-path                  run the script under Python, even if it is executable\n"
+    "  --master-addr HOST          node 0's address, for use with --node-rank\n"
+    "  --master-port PORT          MASTER_PORT (default: 29500, or a free one on one machine)\n"
+    "  --rdzv-backend NAME         static (default), or c10d, which needs no --node-rank\n"
+    "  --rdzv-endpoint HOST:PORT   where the machines meet; HOST becomes node 0\n"
+    "  --rdzv-id ID                the job's name, alike on all machines\n"
+    "  --rdzv-conf KEY=VALUE,...   timeout, join_timeout (default: 600) and is_host count\n"
+    "  --local-addr HOST           on node 0 under c10d: MASTER_ADDR\n"
+    "  --max-restarts N            the same as -o restarts=N\n"
+    "  --shutdown-timeout SECONDS  the same as -o kill-after=SECONDS\n"
+    "  --virtual-local-rank        the same as -o isolate\n"
+    "  --log-dir DIR               the same as -o logs=DIR\n"
+    "  -r, --redirects STREAMS     only log these: 1 is output, 2 errors, 3 both; or 0:1,1:3\n"
+    "  -t, --tee STREAMS           show these too, with the local rank before each line\n"
+    "  --local-ranks-filter LIST   only these local ranks print to the console, such as 0,1\n"
+    "  --role NAME                 ROLE_NAME, and the name in the prefix of --tee\n\n"
+    "These have no effect:\n"
+    "  --monitor-interval, --start-method, --numa-binding, --signals-to-handle\n"
+    "These are refused, unless they have torchrun's default:\n"
+    "  --logs-specs, --event-log-handler, --duplicate-stdout-filters, --duplicate-stderr-filters\n";
 
-static int execute(const struct worker_group *group)
+static int execute_command(const struct worker_group *group)
 {
     char **command = group->context;
 
     execvp(command[0], command);
+    return error_errno("cannot run %s", command[0]);
+}
+
+static int execute_file(const struct worker_group *group)
+{
+    char **command = group->context;
+
+    execv(command[0], command);
     return error_errno("cannot run %s", command[0]);
 }
 
@@ -100,20 +137,10 @@ static void announce(const struct worker_group *group, const struct verdict *ver
         fd_close(&(int){notice_send(notice)});
 }
 
-int run_main(int argc, char **argv)
+static int launch(const struct arguments *arguments, const struct run_command *command)
 {
-    struct arguments arguments;
-    int operand = arguments_parse(&arguments, argc - 1, argv + 1);
-
-    if (operand < 0)
-        cli_usage_error("%s", error_text());
-    if (arguments.help)
-        return fputs(usage, stdout) < 0;
-    cli_add_words(&arguments.words, ""); /* for -o help */
-    if (!argv[1 + operand])
-        cli_usage_error("no command to run");
-
-    struct worker_group group = {&arguments, execute, argv + 1 + operand, .is_command = true};
+    struct worker_group group = {arguments, command->is_file ? execute_file : execute_command,
+                                 command->argv, .is_command = true};
     struct verdict verdict;
     int rc = worker_group_plan(&group);
 
@@ -122,8 +149,34 @@ int run_main(int argc, char **argv)
     else
         run_supervisor(&group, &verdict);
     announce(&group, &verdict);
-    if (rc == 0 && group.node_info.is_coordinator && !arguments.words.no_supervise)
-        requeue_if_warned(&verdict, arguments.words.requeue);
+    if (rc == 0 && group.node_info.is_coordinator && !arguments->words.no_supervise)
+        requeue_if_warned(&verdict, arguments->words.requeue);
     worker_group_clear(&group);
     return verdict.exit_code;
+}
+
+int run_main(int argc, char **argv)
+{
+    struct run_line line;
+    struct arguments arguments;
+    struct run_command command;
+
+    (void)argc;
+    run_line_scan(&line, argv + 1, usage);
+    if (line.operands[0] && run_script_is_script(line.operands[0]))
+        line.is_torchrun = true;
+    arguments_init(&arguments);
+    if (line.is_torchrun)
+        run_torchrun_apply(&arguments, &line);
+    run_line_apply_own(&line, &arguments);
+    if (!line.operands[0])
+        cli_usage_error("no command to run");
+    run_command_make(&command, &line);
+
+    bool has_temporary_logs = line.is_torchrun && run_torchrun_finish(&arguments, &line);
+    int status = launch(&arguments, &command);
+    if (has_temporary_logs)
+        rmdir(arguments.words.logs); /* which succeeds only if the job never started */
+    free(command.argv);
+    return status;
 }

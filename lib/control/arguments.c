@@ -42,8 +42,7 @@ static int set(struct arguments *arguments, int option, const char *value)
     }
 }
 
-/* Returns how many arguments the option took. Accepts -n4, -n 4, --gpus=0 and --gpus 0. */
-static int take_option(struct arguments *arguments, const char *text, const char *next)
+int arguments_take(struct arguments *arguments, const char *text, const char *next)
 {
     for (int option = 0; option < LENGTH(names); option++) {
         if (!text_starts_with(text, names[option]))
@@ -65,11 +64,14 @@ static int take_option(struct arguments *arguments, const char *text, const char
     return 1;
 }
 
-static int check(const struct arguments *arguments)
+int arguments_check(const struct arguments *arguments)
 {
-    if (arguments->node_count == 0 && arguments->node_rank >= 0)
+    bool needs_master = !arguments->torchrun.is_used || arguments->master.port;
+
+    if (arguments->node_count == 0 && arguments->node_rank >= (needs_master ? 0 : 1))
         return error_set(EINVAL, "--node-rank needs --nnodes");
-    if (arguments->node_count > 1 && (arguments->node_rank < 0 || !arguments->master.port))
+    if (needs_master && arguments->node_count > 1 &&
+        (arguments->node_rank < 0 || !arguments->master.port))
         return error_set(EINVAL, "--nnodes needs --node-rank and --master HOST:PORT");
     if (arguments->node_rank >= MAX(1, arguments->node_count))
         return error_set(EINVAL, "--node-rank %d is not below --nnodes %d", arguments->node_rank,
@@ -81,21 +83,26 @@ static int check(const struct arguments *arguments)
     return 0;
 }
 
+void arguments_init(struct arguments *arguments)
+{
+    *arguments = (struct arguments){.node_rank = -1, .timeout = DEFAULT_TIMEOUT};
+}
+
 int arguments_parse(struct arguments *arguments, int argc, char *const argv[])
 {
     int next = 0;
 
-    *arguments = (struct arguments){.node_rank = -1, .timeout = DEFAULT_TIMEOUT};
+    arguments_init(arguments);
     while (next < argc && argv[next][0] == '-') {
         if (strcmp(argv[next], "--") == 0) {
             next++;
             break;
         }
 
-        int taken = take_option(arguments, argv[next], next + 1 < argc ? argv[next + 1] : NULL);
+        int taken = arguments_take(arguments, argv[next], next + 1 < argc ? argv[next + 1] : NULL);
         if (taken < 0)
             return taken;
         next += taken;
     }
-    return check(arguments) < 0 ? -EINVAL : next;
+    return arguments_check(arguments) < 0 ? -EINVAL : next;
 }

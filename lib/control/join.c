@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
@@ -15,6 +16,8 @@
 #define REJECTIONS_MAX 8
 /* A firewall may drop connections to the spare port, and that must not delay the others. */
 #define SPARE_PORT_SECONDS 0.25
+/* A launcher on this machine that listens already would accept us at once. */
+#define TAKEN_PORT_SECONDS 10
 
 void node_hello_codec(struct message *message, struct node_hello *hello)
 {
@@ -22,6 +25,8 @@ void node_hello_codec(struct message *message, struct node_hello *hello)
     message_int(message, &hello->node_count, 1, NODES_MAX);
     message_int(message, &hello->workers, INT_MIN, LOCAL_TASKS_MAX);
     message_text(message, hello->text, sizeof hello->text);
+    message_text(message, hello->name, sizeof hello->name);
+    message_int(message, &hello->job, 0, INT_MAX);
 }
 
 void assignment_codec(struct message *message, struct assignment *assignment)
@@ -97,14 +102,17 @@ static int await_acceptance(struct join *join, struct pollfd *tries, double seco
 static int try_ports(struct join *join, struct pollfd *tries)
 {
     const struct node_info *node_info = join->request->node_info;
+    /* Where torchrun's options are used, as on Kubernetes, node 0 may get its name only later. */
+    bool awaits_name = join->request->arguments->torchrun.is_used && !node_info->from_slurm;
     double pause = 0.002;
 
     for (int rejections = 0;;) {
         int rc = error_set(EAGAIN, "%s does not answer", node_info->master_host);
 
         for (int i = 0; i < node_info->port_count; i++) {
-            if (tries[i].fd < 0 && (tries[i].fd = send_hello(join, i)) == -ENXIO)
-                return error_set(ENXIO, "%s; give node 0's address in --master", error_text());
+            if (tries[i].fd < 0 && (tries[i].fd = send_hello(join, i)) == -ENXIO && !awaits_name)
+                return error_set(ENXIO, "%s; give node 0's address in %s", error_text(),
+                                 join_master_option(join->request->arguments));
             if (tries[i].fd >= 0 && (rc = await_acceptance(join, tries, 0.01)) >= 0)
                 return rc;
         }
@@ -118,17 +126,33 @@ static int try_ports(struct join *join, struct pollfd *tries)
     }
 }
 
+const char *join_master_option(const struct arguments *arguments)
+{
+    if (!arguments->torchrun.is_used || arguments->master.port)
+        return "--master";
+    return arguments->torchrun.is_c10d ? "--rdzv-endpoint" : "--master-addr and --master-port";
+}
+
 static int join_node_zero(struct join *join)
 {
+    const struct node_info *node_info = join->request->node_info;
     struct pollfd tries[JOIN_PORTS_MAX];
     struct message answer;
 
     for (int i = 0; i < JOIN_PORTS_MAX; i++)
         tries[i] = (struct pollfd){-1, POLLIN, 0};
+    if (node_info->is_port_taken)
+        join->deadline = MIN(join->deadline, clock_now() + TAKEN_PORT_SECONDS);
 
     int fd = try_ports(join, tries);
     for (int i = 0; i < JOIN_PORTS_MAX; i++)
         fd_close(&tries[i].fd);
+    if (fd < 0 && node_info->is_port_taken)
+        return error_set(
+            EADDRINUSE,
+            "port %d is in use on %s, by another program or by a launcher with another "
+            "DISTSPAWN_SECRET; give another in --rdzv-endpoint",
+            node_info->ports[0], node_info->master_host);
     if (fd < 0)
         return fd;
     join_adopt(join->membership, 0, fd);
@@ -151,6 +175,8 @@ int join_nodes(struct membership *membership, const struct join_request *request
     int count = node_info->is_coordinator ? node_info->node_count : 1;
 
     text_copy(join.own.text, sizeof join.own.text, request->workers < 0 ? error_text() : "");
+    gethostname(join.own.name, sizeof join.own.name - 1);
+    join.own.job = (int)(text_hash(request->arguments->torchrun.rendezvous_id ?: "none") & INT_MAX);
     handshake_init(&join.handshake, JOIN_PROTOCOL, node_info->secret);
     join.timeout =
         MIN(request->arguments->timeout, request->workers < 0 ? FAILURE_REPORT_SECONDS : INT_MAX);

@@ -14,8 +14,10 @@
 #include "control/node_info.h"
 #include "launch/attempt.h"
 
-#define JOIN_PROTOCOL "distspawn launchers 2"
+#define JOIN_PROTOCOL "distspawn launchers 3"
 #define TRANSFER_SECONDS 5 /* for one message */
+
+#define NODE_NAME_MAX 64
 
 enum { JOIN_ACCEPTED, JOIN_ASSIGNMENT };
 
@@ -23,6 +25,8 @@ struct node_hello {
     int node_rank, node_count;
     int workers;          /* negative if the node cannot start */
     char text[ERROR_MAX]; /* why not */
+    char name[NODE_NAME_MAX];
+    int job; /* a hash of --rdzv-id */
 };
 
 struct assignment {
@@ -30,13 +34,14 @@ struct assignment {
     char refusal[ERROR_MAX];
     int node_rank, first_rank, size;
     struct attempt attempt; /* the first */
-    char master[HOST_MAX];  /* empty unless iface= chose it */
+    char master[HOST_MAX];  /* empty unless iface= or --local-addr chose it */
     char log_name[64];      /* the job's folder in logs= */
 };
 
 struct joined_node {
     int fd; /* -1 for this node itself */
     int workers;
+    char name[NODE_NAME_MAX];
 };
 
 /* The result of joining. */
@@ -49,10 +54,10 @@ struct membership {
 };
 
 struct join_request {
-    const struct node_info *node_info;
+    struct node_info *node_info; /* its listen_fd is taken */
     const struct arguments *arguments;
     int workers;         /* negative if this node cannot start; the current error says why */
-    const char *address; /* this node's, if iface= chose one */
+    const char *address; /* this node's, if iface= or --local-addr chose one */
 };
 
 /* Call membership_clear afterwards, even if this fails. */
@@ -74,4 +79,5 @@ struct join {
 void node_hello_codec(struct message *message, struct node_hello *hello);
 void assignment_codec(struct message *message, struct assignment *assignment);
 void join_adopt(struct membership *membership, int node, int fd);
+const char *join_master_option(const struct arguments *arguments); /* for advice */
 int join_serve(struct join *join);

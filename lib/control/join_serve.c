@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -29,12 +30,27 @@ static void send_assignment(int fd, struct assignment *assignment)
     message_send(fd, &message, clock_now() + TRANSFER_SECONDS);
 }
 
+static int first_missing_node(const struct membership *membership)
+{
+    int node = 0;
+
+    while (node < membership->node_count && membership->nodes[node].workers != 0)
+        node++;
+    return node;
+}
+
 /*
- * Returns 1 if the node has joined, 0 if its connection broke, or an error.
- *
  * Under Slurm the coordinator is the first node in the step's list, which need not have
  * SLURM_NODEID 0. It then swaps node ranks with the node that has.
  */
+static int choose_node_rank(const struct join *join, const struct node_hello *hello)
+{
+    if (hello->node_rank == ANY_NODE_RANK)
+        return first_missing_node(join->membership);
+    return hello->node_rank == 0 ? join->request->node_info->node_rank : hello->node_rank;
+}
+
+/* Returns 1 if the node has joined, 0 if it is of another job or has gone, or an error. */
 static int add_node(struct join *join, int fd, struct message *message)
 {
     const struct node_info *node_info = join->request->node_info;
@@ -43,8 +59,14 @@ static int add_node(struct join *join, int fd, struct message *message)
 
     node_hello_codec(message, &hello);
 
-    int node = hello.node_rank == 0 ? node_info->node_rank : hello.node_rank, rc = 0;
-    if (hello.node_count != node_info->node_count || node >= node_info->node_count)
+    int node = choose_node_rank(join, &hello), rc = 0;
+    bool is_other_job = hello.job != join->own.job;
+    if (is_other_job)
+        rc = error_set(EINVAL,
+                       "%s has another --rdzv-id than node 0; give the nodes of a job the "
+                       "same, and each job a port of its own",
+                       hello.name);
+    else if (hello.node_count != node_info->node_count || node >= node_info->node_count)
         rc = error_set(EINVAL, "node %d has --nnodes %d, but node 0 has %d", node, hello.node_count,
                        node_info->node_count);
     else if (nodes[node].workers != 0)
@@ -59,20 +81,18 @@ static int add_node(struct join *join, int fd, struct message *message)
         refuse(&refusal, rc);
         send_assignment(fd, &refusal);
         close(fd);
-        return rc;
+        return is_other_job && !node_info->from_slurm ? 0 : rc;
     }
     nodes[node].workers = hello.workers;
+    text_copy(nodes[node].name, NODE_NAME_MAX, hello.name);
     join_adopt(join->membership, node, fd);
     return 1;
 }
 
 static int report_missing(const struct join *join)
 {
-    int node = 0;
-
-    while (node < join->membership->node_count && join->membership->nodes[node].workers != 0)
-        node++;
-    return error_set(ETIMEDOUT, "node %d did not arrive within %d s", node, join->timeout);
+    return error_set(ETIMEDOUT, "node %d did not arrive within %d s",
+                     first_missing_node(join->membership), join->timeout);
 }
 
 /* After a failure it still waits briefly for the remaining nodes, so that they can be told. */
@@ -98,20 +118,50 @@ static int gather(struct join *join, struct listener *listener)
     return 0;
 }
 
+static int compare_names(const void *a, const void *b)
+{
+    return strverscmp(((const struct joined_node *)a)->name, ((const struct joined_node *)b)->name);
+}
+
 static int accept_nodes(struct join *join)
 {
-    const struct node_info *node_info = join->request->node_info;
+    struct node_info *node_info = join->request->node_info;
+    struct membership *membership = join->membership;
     struct listener *listener;
-    int listen_fd = -1;
+    int listen_fd = node_info->listen_fd;
+    bool is_elected = listen_fd >= 0;
 
+    node_info->listen_fd = -1;
     for (int i = 0; listen_fd < 0 && i < node_info->port_count; i++)
         listen_fd = socket_listen(node_info->ports[i]);
+    if (listen_fd < 0)
+        return *join->request->arguments->torchrun.endpoint.host
+                   ? error_set(-listen_fd, "%s; give another in %s", error_text(),
+                               join_master_option(join->request->arguments))
+                   : listen_fd;
 
-    int rc = listen_fd < 0 ? listen_fd : listener_create(&listener, listen_fd, &join->handshake);
+    int rc = listener_create(&listener, listen_fd, &join->handshake);
     if (rc < 0)
         return rc;
     rc = gather(join, listener);
     listener_destroy(listener); /* the workers' own rendezvous may use the same port */
+    /* A node's ranks should not depend on when it happened to arrive. */
+    if (is_elected)
+        qsort(membership->nodes + 1, membership->node_count - 1, sizeof *membership->nodes,
+              compare_names);
+    return rc;
+}
+
+static int reserve_ports(int ports[PORT_COUNT], struct port_locks *locks,
+                         const struct join_request *request)
+{
+    const struct port_request *wanted = &request->arguments->words.ports;
+    const char *master = request->node_info->master_host;
+    int rc = ports_reserve(ports, wanted, request->node_info->seed, locks, master);
+
+    if (rc < 0 && wanted->master && request->arguments->torchrun.is_used)
+        return error_set(-rc, "port %d is in use on %s; give another in --master-port",
+                         wanted->master, master);
     return rc;
 }
 
@@ -125,8 +175,7 @@ static int choose_ports(struct membership *membership, const struct join_request
     if (rc < 0 || (rc = port_locks_open(&membership->locks)) < 0)
         return rc;
     if (!node_info->master_port)
-        return ports_reserve(ports, &request->arguments->words.ports, node_info->seed,
-                             &membership->locks, node_info->master_host);
+        return reserve_ports(ports, &membership->locks, request);
     ports[PORT_MASTER] = node_info->master_port;
     ports[PORT_LIBRARY] = node_info->ports[0];
 

@@ -31,7 +31,8 @@ struct node {
     struct worker_group *group;
     const sigset_t *worker_mask;
     struct rlimit worker_files;
-    struct worker_note *notes; /* shared with the workers */
+    struct worker_note *notes;            /* shared with the workers */
+    char (*prefixes)[CONSOLE_PREFIX_MAX]; /* each worker's, for --tee */
     struct supervisor_socket socket;
     struct loop loop;
     struct supervisor supervisor;
@@ -89,6 +90,8 @@ static _Noreturn void run_worker(struct node *node, int id, struct pipes *pipes)
         worker_group_become_worker(group, id, &settings->attempt,
                                    settings->notices < 0 ? NULL : node->socket.name, &process_env);
 
+    if (rc == 0 && group->arguments->torchrun.is_used)
+        rc = torchrun_expand_arguments(group->context, id);
     if (rc == 0 && settings->is_warm)
         rc = warm_rewrite(group->context, group->arguments->words.warm, settings->first_rank + id,
                           settings->last_attempt, &process_env);
@@ -109,15 +112,34 @@ static _Noreturn void run_worker(struct node *node, int id, struct pipes *pipes)
     _exit(exit_code_of(rc));
 }
 
+static void apply_torchruns_console(struct node *node, int id)
+{
+    const struct torchrun *torchrun = &node->group->arguments->torchrun;
+    struct stream *streams = node->supervisor.workers[id].capture.streams;
+
+    for (int i = 0; i < STREAMS; i++) {
+        if (!torchrun_shows(torchrun, id, i)) {
+            output_hide(&streams[i]);
+        } else if (torchrun_tees(torchrun, id, i)) {
+            torchrun_format_prefix(node->prefixes[id], torchrun, id,
+                                   node->supervisor.settings.first_rank + id);
+            streams[i].prefix = node->prefixes[id];
+        }
+    }
+}
+
 static void start_worker(struct supervisor *supervisor, int id)
 {
     struct node *node = CONTAINER_OF(supervisor, struct node, supervisor);
     const struct options *words = &node->group->arguments->words;
+    bool is_split = torchrun_splits_streams(&node->group->arguments->torchrun, id);
     pid_t self = getpid();
     struct pipes pipes;
 
     node->notes[id] = (struct worker_note){0};
-    pipes_open(&pipes, words->no_supervise ? CAPTURE_NOTHING : CAPTURE_ALL);
+    pipes_open(&pipes, words->no_supervise ? CAPTURE_NOTHING
+                       : is_split          ? CAPTURE_APART
+                                           : CAPTURE_ALL);
 
     pid_t pid = fork();
     if (pid == 0) {
@@ -131,6 +153,7 @@ static void start_worker(struct supervisor *supervisor, int id)
     supervisor_add_worker(supervisor, id, MAX(pid, 0), pipes.readers,
                           options_shows(words, supervisor->settings.first_rank + id),
                           &node->notes[id]);
+    apply_torchruns_console(node, id);
 }
 
 static void announce_restart(struct supervisor *supervisor)
@@ -258,7 +281,8 @@ static int start(struct node *node, pid_t parent)
 
     node->notes = mmap(NULL, group->local.task_count * sizeof *node->notes, PROT_READ | PROT_WRITE,
                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (node->notes == MAP_FAILED)
+    node->prefixes = calloc(group->local.task_count, sizeof *node->prefixes);
+    if (node->notes == MAP_FAILED || !node->prefixes)
         return error_no_memory();
     choose_settings(&settings, node);
 
@@ -411,8 +435,10 @@ int launcher_start(struct launcher *launcher, struct worker_group *group,
         munmap(launcher->verdict, sizeof *launcher->verdict);
         return error_errno("cannot start a process");
     }
-    if (launcher->supervisor > 0)
+    if (launcher->supervisor > 0) {
+        fd_close(&group->node_info.listen_fd);
         return 0;
+    }
     /* If `pkill distspawn` hit this process too, it would pass for a signal to the workers. */
     if (title) {
         strncpy(title, "supervise", strlen(title));

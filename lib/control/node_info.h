@@ -9,6 +9,7 @@
 #include "net/listener.h"
 
 #define JOIN_PORTS_MAX 8
+#define ANY_NODE_RANK NODES_MAX /* node 0 is to choose it */
 
 struct node_info {
     int node_rank, node_count;
@@ -21,11 +22,15 @@ struct node_info {
     /* The last lies outside ports=, so that node 0 can at least say that the others are taken. */
     bool has_spare_port;
     bool has_plugins_ports;
-    int first_attempt; /* above 0 if the plugin has restarted the step */
-    char job_name[48]; /* JOB.STEP, or else the time and our process id */
+    /* Under c10d, whichever launcher on the endpoint's machine listens first is the coordinator. */
+    int listen_fd;      /* its socket; else -1 */
+    bool is_port_taken; /* this is that machine, and another process listens already */
+    int first_attempt;  /* above 0 if the plugin has restarted the step */
+    char job_name[48];  /* JOB.STEP, or else the time and our process id */
     char secret[SECRET_MAX];
     unsigned seed; /* for choosing ports */
 };
 
+/* The caller must close listen_fd. */
 int node_info_find(struct node_info *info, const struct arguments *arguments,
                    const struct env *env);

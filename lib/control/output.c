@@ -108,15 +108,32 @@ static size_t size_of_lines(const struct buffer *text, size_t new_size)
     return 0;
 }
 
+static void append_with_prefix(struct stream *stream, const char *bytes, size_t size)
+{
+    for (size_t length; size > 0; bytes += length, size -= length) {
+        const char *line_end = memchr(bytes, '\n', size);
+
+        length = line_end ? (size_t)(line_end + 1 - bytes) : size;
+        if (!stream->is_mid_line)
+            buffer_append(&stream->partial, stream->prefix, strlen(stream->prefix));
+        buffer_append(&stream->partial, bytes, length);
+        stream->is_mid_line = !line_end;
+    }
+}
+
 static void show(struct stream *stream, const char *bytes, size_t size)
 {
     struct console *console = stream->console;
     struct buffer *partial = &stream->partial;
     struct output *output = console->output;
+    size_t old_size = partial->size;
 
-    buffer_append(partial, bytes, size);
+    if (stream->prefix)
+        append_with_prefix(stream, bytes, size);
+    else
+        buffer_append(partial, bytes, size);
     if (console->sources > 1)
-        pass_on(stream, size_of_lines(partial, size), true);
+        pass_on(stream, size_of_lines(partial, partial->size - old_size), true);
     if (console->sources == 1 || console->unfinished == stream || partial->size > LINE_MAX_BYTES)
         pass_on(stream, partial->size, false);
     if (partial->size > 0 && console->is_interactive) {
@@ -203,14 +220,20 @@ void output_add(struct output *output, struct capture *capture, const int reader
     }
 }
 
+void output_hide(struct stream *stream)
+{
+    if (stream->console)
+        stream->console->sources--;
+    stream->console = NULL;
+}
+
 void output_remove(struct capture *capture)
 {
     struct capture **place = &capture->output->captures;
 
     for (struct stream *stream = capture->streams; stream < capture->streams + STREAMS; stream++) {
         loop_close_watch(capture->output->loop, &stream->watch);
-        if (stream->console)
-            stream->console->sources--;
+        output_hide(stream);
     }
     fd_close(&capture->log);
     buffer_clear(&capture->tail);

@@ -1,9 +1,9 @@
 /*
  * Copies the workers' output to the console and to their logs, and keeps the tail of their errors.
  *
- * No byte is added or changed. Where several workers share the console, each one's text is passed
- * on in whole lines. A slow console holds up the workers, as it would without us, but never the
- * event loop, which must go on delivering signals.
+ * No byte is changed, and none is added but a prefix that was asked for. Where several workers
+ * share the console, each one's text is passed on in whole lines. A slow console holds up the
+ * workers, as it would without us, but never the event loop, which must go on delivering signals.
  */
 #pragma once
 
@@ -27,6 +27,8 @@ struct stream {
     struct console *console; /* NULL if show= hides it */
     struct buffer partial;   /* the start of a line */
     double flush_time;
+    const char *prefix; /* for each line on the console; may be NULL */
+    bool is_mid_line;
 };
 
 /* One worker's output. */
@@ -51,6 +53,9 @@ void output_open(struct output *output, struct loop *loop, void (*on_log_error)(
 /* Takes ownership of the descriptors, any of which may be -1. */
 void output_add(struct output *output, struct capture *capture, const int readers[STREAMS], int log,
                 bool is_shown);
+
+/* Keeps one of a worker's streams off the console. Call it before any output is read. */
+void output_hide(struct stream *stream);
 
 /* Closes what output_add took. Call output_flush first. */
 void output_remove(struct capture *capture);

@@ -64,8 +64,9 @@ void pipes_open(struct pipes *pipes, enum capture_mode mode)
     if (mode == CAPTURE_NOTHING || (mode == CAPTURE_ERRORS && isatty(STDERR_FILENO)))
         return;
     open_stream(pipes, STREAM_ERRORS);
-    pipes->is_merged = pipes->writers[STREAM_ERRORS] >= 0 && is_one_console();
-    if (mode == CAPTURE_ALL && !pipes->is_merged)
+    pipes->is_merged =
+        mode != CAPTURE_APART && pipes->writers[STREAM_ERRORS] >= 0 && is_one_console();
+    if (mode != CAPTURE_ERRORS && !pipes->is_merged)
         open_stream(pipes, STREAM_OUT);
 }
 

@@ -9,6 +9,7 @@ enum capture_mode {
     CAPTURE_NOTHING,
     CAPTURE_ERRORS, /* unless they go to a terminal, where a shell may need the real one */
     CAPTURE_ALL,
+    CAPTURE_APART, /* all, and never in one pipe */
 };
 
 /* Each is -1 for a stream that the worker inherits. A terminal is replaced by a pseudo-terminal. */

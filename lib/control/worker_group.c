@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/macros.h"
+#include "base/text.h"
 #include "control/warm.h"
 #include "launch/bind.h"
 #include "launch/export.h"
@@ -26,6 +27,46 @@ static void warn_of_unused_words(const struct worker_group *group)
     warn(group, options_conflict(words));
 }
 
+/* These lines are legal, but more often a mistake that would cost minutes of waiting. */
+static void warn_of_endpoint(const struct worker_group *group)
+{
+    const struct node_info *info = &group->node_info;
+    const char *host = info->master_host;
+    char text[ERROR_MAX] = "";
+
+    if (info->node_count == 1 || info->from_slurm)
+        return;
+    if (!network_name_resolves(host))
+        text_format(text, sizeof text, "%s does not resolve; trying for %d s", host,
+                    group->arguments->timeout);
+    else if (info->is_coordinator && !group->arguments->torchrun.is_c10d &&
+             !network_is_this_host(host))
+        text_format(text, sizeof text,
+                    "this is node 0, but %s is not its address; unless that leads here, give each "
+                    "machine its own --node-rank, or use --rdzv-backend c10d",
+                    host);
+    warn(group, text);
+}
+
+static void warn_of_worker_count(const struct worker_group *group)
+{
+    const struct torchrun *torchrun = &group->arguments->torchrun;
+    int workers = group->local.task_count, gpus = group->local.allocations[0].visible.count;
+    char text[ERROR_MAX] = "";
+
+    if (torchrun->has_default_count && gpus > 1)
+        text_format(text, sizeof text,
+                    "starting 1 worker, as torchrun would; --nproc-per-node=gpu starts one for "
+                    "each of the %d GPUs of %s",
+                    gpus, group->local.node);
+    else if (torchrun->variables.counts_local_ranks && group->local.plan.tasks[0].are_gpus_shared)
+        text_format(text, sizeof text,
+                    "%s has %d workers but %d GPU%s, so some LOCAL_RANK names no GPU; -o share "
+                    "makes it wrap",
+                    group->local.node, workers, gpus, gpus == 1 ? "" : "s");
+    warn(group, text);
+}
+
 int worker_group_plan(struct worker_group *group)
 {
     const struct arguments *arguments = group->arguments;
@@ -37,6 +78,8 @@ int worker_group_plan(struct worker_group *group)
         return rc;
     if (group->node_info.is_coordinator)
         warn_of_unused_words(group);
+    if (arguments->torchrun.is_used)
+        warn_of_endpoint(group);
     rc = local_plan_make(&group->local, &request);
     if (rc == 0 && *arguments->words.iface &&
         network_select(&group->network, arguments->words.iface, group->node_info.node_count > 1) <
@@ -44,6 +87,8 @@ int worker_group_plan(struct worker_group *group)
         rc = error_set(ENODEV, "%s: %s", group->local.node, error_text());
     if (rc == 0)
         warn(group, group->local.plan.warning);
+    if (rc == 0 && worker_group_speaks_for_job(group))
+        warn_of_worker_count(group);
     group->plan_result = rc;
     return group->node_info.node_count > 1 ? 0 : rc;
 }
@@ -54,6 +99,8 @@ int worker_group_join(struct worker_group *group)
     struct join_request request = {&group->node_info, group->arguments, group->local.task_count,
                                    *words->addr ? "" : group->network.address};
 
+    if (group->arguments->torchrun.local_addr && !*words->addr)
+        request.address = group->arguments->torchrun.local_addr;
     if (group->plan_result < 0)
         request.workers = group->plan_result;
 
@@ -68,6 +115,7 @@ int worker_group_join(struct worker_group *group)
 
 void worker_group_clear(struct worker_group *group)
 {
+    fd_close(&group->node_info.listen_fd);
     membership_clear(&group->membership);
     local_plan_clear(&group->local);
 }
@@ -91,6 +139,7 @@ int worker_group_become_worker(const struct worker_group *group, int id,
 {
     const struct assignment *assignment = &group->membership.assignment;
     const struct placement *task = &group->local.plan.tasks[id];
+    const struct torchrun *torchrun = &group->arguments->torchrun;
     struct launch launch = {
         .options = &group->arguments->words,
         .launcher = "run",
@@ -110,11 +159,12 @@ int worker_group_become_worker(const struct worker_group *group, int id,
         .network = &group->network,
         .placement = task,
         .visible = &group->local.allocations[id].visible,
+        .torchrun = torchrun->is_used ? &torchrun->variables : NULL,
     };
     char warning[ERROR_MAX];
 
     if (launch.rank == 0 && attempt->number == 0 && !group->arguments->master.port &&
-        export_would_replace_master(&launch, env, "-o ", warning))
+        !torchrun->is_used && export_would_replace_master(&launch, env, "-o ", warning))
         warn(group, warning);
     if (bind_apply(&task->cpus, &task->numa, task->mem) < 0) {
         if (launch.options->bind == BIND_STRICT)

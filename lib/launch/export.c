@@ -60,8 +60,12 @@ static void clear_inherited(struct writer *writer)
     static const char *const supplied[] = {"GLOO_SOCKET_IFNAME", "JAX_LOCAL_DEVICE_IDS",
                                            "NCCL_RAS_ADDR", "OMP_NUM_THREADS", "UCX_NET_DEVICES"};
     /* Left by an enclosing torchrun. The first makes rank 0 wait for a store that nobody runs. */
-    static const char *const stale[] = {"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_RUN_ID",
-                                        "ROLE_RANK", "ROLE_WORLD_SIZE"};
+    static const char *const stale[] = {"TORCHELASTIC_USE_AGENT_STORE",
+                                        "TORCHELASTIC_RUN_ID",
+                                        "TORCHELASTIC_MAX_RESTARTS",
+                                        "ROLE_NAME",
+                                        "ROLE_RANK",
+                                        "ROLE_WORLD_SIZE"};
     bool has_torchrun = torchrun_encloses(writer->env);
 
     writer->rc = container_withdraw_variables(writer->env);
@@ -70,7 +74,20 @@ static void clear_inherited(struct writer *writer)
     set(writer, SUPPLIED_RECORD, NULL);
     for (int i = 0; has_torchrun && i < LENGTH(stale); i++)
         set(writer, stale[i], NULL);
-    set(writer, "DISTSPAWN_RUN_ID", get(writer, "TORCHELASTIC_RUN_ID"));
+}
+
+static void export_for_torchrun(struct writer *writer, const struct launch *launch)
+{
+    set(writer, "TORCHELASTIC_RUN_ID", launch->torchrun->run_id);
+    set_number(writer, "TORCHELASTIC_MAX_RESTARTS", options_restarts(launch->options));
+    set(writer, "ROLE_NAME", launch->torchrun->role);
+    set_number(writer, "ROLE_RANK", launch->rank);
+    set_number(writer, "ROLE_WORLD_SIZE", launch->size);
+    set_default(writer, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+    if (launch->torchrun->counts_local_ranks)
+        set_number(writer, "LOCAL_RANK", launch->local_id);
+    if (launch->local_size > 1)
+        supply(writer, "OMP_NUM_THREADS", "1");
 }
 
 static const char *format_ordinals(char text[ORDINALS_MAX], const struct launch *launch)
@@ -175,8 +192,9 @@ static void export_resources(struct writer *writer, const struct launch *launch)
      */
     text_format(threads, sizeof threads, "%d",
                 task->gpu_count > 0 && launch->local_size > 1 ? 1 : task->core_count);
-    /* torchrun would give each of its ranks that many, and its user has not asked for us. */
-    if (!(launch->options->is_by_default && launch->program.launcher))
+    /* An inner torchrun would give each of its ranks that many, and its user has not asked for us.
+     */
+    if (!launch->torchrun && !(launch->options->is_by_default && launch->program.launcher))
         supply(writer, "OMP_NUM_THREADS", threads);
     set(writer, "DISTSPAWN_DETERMINISTIC", launch->options->deterministic ? "1" : NULL);
     if (launch->options->deterministic) {
@@ -238,6 +256,9 @@ int export_task(const struct launch *launch, const struct env *env)
 
     clear_inherited(&writer);
     export_ranks(&writer, launch);
+    if (launch->torchrun)
+        export_for_torchrun(&writer, launch);
+    set(&writer, "DISTSPAWN_RUN_ID", get(&writer, "TORCHELASTIC_RUN_ID"));
     export_network(&writer, launch);
     export_ras_address(&writer, launch);
     export_resources(&writer, launch);

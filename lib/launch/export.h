@@ -9,6 +9,13 @@
 #include "launch/program.h"
 #include "net/network.h"
 
+/* For a launch from torchrun's command line, whose workers also get torchrun's variables. */
+struct torchrun_variables {
+    const char *run_id;
+    const char *role;
+    bool counts_local_ranks; /* LOCAL_RANK does not wrap where workers outnumber GPUs */
+};
+
 struct launch {
     const struct options *options;
     const char *launcher; /* "run", or "srun:JOB.STEP" */
@@ -22,7 +29,8 @@ struct launch {
     const struct attempt *attempt;
     const struct network *network;
     const struct placement *placement;
-    const struct visible *visible; /* NULL to leave the lists as they are */
+    const struct visible *visible;             /* NULL to leave the lists as they are */
+    const struct torchrun_variables *torchrun; /* NULL for any other launch */
 };
 
 int export_task(const struct launch *launch, const struct env *env);

@@ -18,15 +18,19 @@ static inline bool slurm_is_task(const struct env *env)
            text_to_int(env->get(env, "SLURM_STEP_ID"), 0, INT_MAX, &(int){0});
 }
 
-/* Whether a torchrun encloses us. TORCHELASTIC_RUN_ID alone may have been exported by hand. */
+/*
+ * Whether torchrun encloses us, or a distspawn run that was given torchrun's command line.
+ * TORCHELASTIC_RUN_ID alone may have been exported by hand.
+ */
 static inline bool torchrun_encloses(const struct env *env)
 {
     return env->get(env, "TORCHELASTIC_USE_AGENT_STORE") || env->get(env, "ROLE_RANK");
 }
 
 /*
- * Whether torchrun has placed this rank, and not a launcher of ours. Those unset an enclosing
- * torchrun's variables, and record in DISTSPAWN_RUN_ID an id that they keep.
+ * Whether torchrun has placed this rank, and not a launcher of ours. Those record in
+ * DISTSPAWN_RUN_ID an id that they set or keep. An inner torchrun may have the same id, such as
+ * "none", but only it sets TORCHELASTIC_USE_AGENT_STORE.
  */
 static inline bool torchrun_placed_rank(const struct env *env)
 {
@@ -34,5 +38,5 @@ static inline bool torchrun_placed_rank(const struct env *env)
     const char *kept = env->get(env, "DISTSPAWN_RUN_ID");
 
     return id && *id && env->get(env, "RANK") &&
-           (torchrun_encloses(env) || !kept || strcmp(id, kept) != 0);
+           (env->get(env, "TORCHELASTIC_USE_AGENT_STORE") || !kept || strcmp(id, kept) != 0);
 }

@@ -92,6 +92,20 @@ static int narrow_gpus(struct allocation *allocation, const char *list,
     return rc;
 }
 
+/* A machine without GPUs, such as a login node, is given some that its topology lacks. */
+static int grant_gpus(struct visible *visible, int count, const struct local_request *request,
+                      const struct local_plan *local)
+{
+    if (visible->count < count && (visible->count > 0 || request->replay))
+        return error_set(ENODEV, "a node needs %d GPUs, but %s has %d", count, local->node,
+                         visible->count);
+    for (int i = visible->count; i < count; i++)
+        text_format(visible->entries[i], VISIBLE_ENTRY_MAX, "%d", i);
+    visible->count = count;
+    visible->listed = true;
+    return 0;
+}
+
 static int discover_resources(struct local_plan *local, struct allocation *allocation,
                               const struct local_request *request)
 {
@@ -101,6 +115,8 @@ static int discover_resources(struct local_plan *local, struct allocation *alloc
 
     if (rc == 0 && request->gpus)
         rc = narrow_gpus(allocation, request->gpus, local);
+    if (rc == 0 && request->granted_gpus)
+        rc = grant_gpus(&allocation->visible, request->granted_gpus, request, local);
     if (rc < 0 || !request->cpus)
         return rc;
     if (!idset_within(request->cpus, &allocation->cpus))
@@ -108,6 +124,25 @@ static int discover_resources(struct local_plan *local, struct allocation *alloc
                          IDSET_TEXT(request->cpus), IDSET_TEXT(&allocation->cpus));
     allocation->cpus = *request->cpus;
     return 0;
+}
+
+static int count_tasks(const struct local_plan *local, const struct local_request *request,
+                       const struct allocation *allocation)
+{
+    int gpus = allocation->visible.count, each = MAX(1, request->gpus_per_task);
+    int count = request->task_count;
+
+    if (count == TASKS_PER_GPU && gpus == 0)
+        return error_set(ENODEV, "%s has no visible GPU; give --nproc-per-node a number, or auto",
+                         local->node);
+    if (count == TASKS_PER_CPU || (count == TASKS_PER_GPU_OR_CPU && gpus == 0))
+        count = idset_count(&allocation->cpus);
+    else if (count <= 0)
+        count = request->options->node_mode ? 1 : MAX(1, gpus / each);
+    if (each > 1 && count * each > gpus)
+        return error_set(EINVAL, "%d tasks with %d GPUs each need more than the %d that %s has",
+                         count, each, gpus, local->node);
+    return count;
 }
 
 int local_plan_make(struct local_plan *local, const struct local_request *request)
@@ -120,13 +155,9 @@ int local_plan_make(struct local_plan *local, const struct local_request *reques
     if (rc < 0)
         return rc;
 
-    int gpus = allocation.visible.count, each = MAX(1, request->gpus_per_task);
-    int count = request->task_count;
-    if (count == 0)
-        count = request->options->node_mode ? 1 : MAX(1, gpus / each);
-    if (each > 1 && count * each > gpus)
-        return error_set(EINVAL, "%d tasks with %d GPUs each need more than the %d that %s has",
-                         count, each, gpus, local->node);
+    int count = count_tasks(local, request, &allocation);
+    if (count < 0)
+        return count;
     local->task_count = count;
     local->allocations = calloc(count, sizeof *local->allocations);
     local->plan.tasks = calloc(count, sizeof *local->plan.tasks);
@@ -136,7 +167,9 @@ int local_plan_make(struct local_plan *local, const struct local_request *reques
         local->allocations[id] = allocation;
     return plan_make(&local->plan,
                      &(struct request){request->options, local->machine, local->node, count,
-                                       local->allocations, .gpus_per_task = each});
+                                       local->allocations,
+                                       .gpus_per_task = MAX(1, request->gpus_per_task),
+                                       .from_slurm = request->for_srun});
 }
 
 void local_plan_clear(struct local_plan *local)

@@ -7,13 +7,23 @@
 
 #include "launch/plan.h"
 
+/* Task counts that depend on the machine. */
+enum {
+    TASKS_PER_GPU_OR_ONE = 0,
+    TASKS_PER_GPU = -1, /* an error if there is none */
+    TASKS_PER_CPU = -2,
+    TASKS_PER_GPU_OR_CPU = -3,
+};
+
 struct local_request {
     const struct options *options;
-    int task_count;           /* 0 means one for each GPU, or 1 if there is none */
+    int task_count;           /* a number, or one of the above */
     int gpus_per_task;        /* 0 means 1 */
     const char *gpus;         /* a choice among the visible GPUs; NULL for all */
+    int granted_gpus;         /* keep only so many of them, as Slurm would; 0 for all */
     const struct idset *cpus; /* NULL for all that are allowed */
     bool replay;              /* topology= is another machine, so ignore this one */
+    bool for_srun;            /* an error's advice names srun's options */
 };
 
 struct local_plan {

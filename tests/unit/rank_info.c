@@ -46,6 +46,12 @@ TEST(the_innermost_launcher_is_asked)
            ENV(SLURM_TASK, OWN_PMIX, RANKS, OURS, "DISTSPAWN_LAUNCHER=srun:7.1",
                "TORCHELASTIC_RUN_ID=x"),
            RENDEZVOUS_TCP, 5, 0, 2001);
+#define LIKE_TORCHRUN                                                                 \
+    RANKS, OURS, "DISTSPAWN_LAUNCHER=run", "ROLE_RANK=5", "TORCHELASTIC_RUN_ID=none", \
+        "DISTSPAWN_RUN_ID=none"
+    expect(NULL, ENV(LIKE_TORCHRUN), RENDEZVOUS_TCP, 5, 2, 3000);
+    expect(NULL, ENV(LIKE_TORCHRUN, "TORCHELASTIC_USE_AGENT_STORE=True"), RENDEZVOUS_TCP, 5, 0,
+           2001);
     expect(NULL, ENV(RANKS, "DISTSPAWN_PORT=4000"), RENDEZVOUS_TCP, 5, 0, 4000);
 }
 

@@ -24,10 +24,51 @@ def test_help_and_version():
         ("run --nnodes 2 --node-rank 2 --master n1:1 true", "is not below --nnodes 2"),
         ("run --master n1:65535 true", "a port below 65535"),
         ("run -o off true", "for srun only"),
+        ("run --nnodes=1:4 t.py", "--nnodes 1:4 is an elastic range"),
+        ("run --nnodes=4:1 t.py", "--nnodes takes a number"),
+        ("run --nnodes= t.py", "is a variable unset?"),
+        ("run --nnodes --nproc-per-node 2 t.py", "--nproc-per-node follows it"),
+        ("run --nnodes 2 --node_rank $SLURM_NODEID t.py", "no shell has expanded"),
+        ("run --nnodes 2 --node_rank 2 t.py", "is not below --nnodes 2"),
+        ("run --node_rank 1 t.py", "--node-rank needs --nnodes"),
+        ("run --nproc-per-node 0 t.py", "gpu, cpu or auto, not '0'"),
+        ("run --rdzv-backend etcd-v2 t.py", "use no etcd server"),
+        ("run --rdzv-backend zeus t.py", "static or c10d"),
+        ("run --rdzv-endpoint :29500 t.py", "is a variable unset?"),
+        ("run --rdzv-endpoint n1:65536 t.py", "HOST or HOST:PORT"),
+        ("run --rdzv-endpoint [::1]: t.py", "HOST or HOST:PORT"),
+        ("run --master-addr n[1-2] t.py", "takes one host"),
+        ("run --rdzv-conf timeout t.py", "KEY=VALUE"),
+        ("run --rdzv-conf is_host=maybe t.py", "true or false"),
+        ("run --rdzv-conf store_type=file t.py", "meet over TCP"),
+        ("run --rdzv c10d t.py", "could be --rdzv-backend or --rdzv-endpoint"),
+        ("run --standalone --nnodes 2 t.py", "for one machine"),
+        ("run --standalone=1 t.py", "takes no value"),
+        ("run --standalone", "no command"),
+        ("run --tee 4 t.py", "3 for both"),
+        ("run -r 0:1,1 t.py", "--redirects takes"),
+        ("run --local-ranks-filter first t.py", "local ranks such as 0,1"),
+        ("run --max-restarts -1 t.py", "from 0 to 10000"),
+        ("run --no-python -m t", "only Python runs a module"),
+        ("run --logs-specs mine t.py", "use --log-dir"),
+        ("run --duplicate-stdout-filters loss t.py", "no filtered logs"),
+        ("run --signals-to-handle SIGTERM,SIGXCPU t.py", "forwarded are always"),
     ],
 )
 def test_mistakes(arguments, message):
     assert message in run(DISTSPAWN, *arguments.split(), status=2).err
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"PET_NNODES": "2:3"}, "PET_NNODES 2:3 is an elastic range"),
+        ({"PET_STANDALONE": "yes"}, "PET_STANDALONE takes a number"),
+        ({"PATH": "/nowhere"}, "set PYTHON_EXEC"),
+    ],
+)
+def test_mistakes_in_the_variables_of_a_script(variables, message):
+    assert message in run(DISTSPAWN, "run", "--run-path", "t.py", env=variables, status=2).err
 
 
 @pytest.mark.parametrize(

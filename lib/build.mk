@@ -111,6 +111,7 @@ lib_libcontrol_la_SOURCES = \
 	lib/control/join_serve.c \
 	lib/control/launcher.c lib/control/launcher.h \
 	lib/control/node_info.c lib/control/node_info.h \
+	lib/control/torchrun.c lib/control/torchrun.h \
 	lib/control/worker_group.c lib/control/worker_group.h
 lib_libcontrol_la_LIBADD = lib/liblaunch.la
 

@@ -2,16 +2,37 @@
 
 #include <string.h>
 
+#include "base/json.h"
 #include "base/macros.h"
 #include "base/text.h"
+
+#define LINE_WIDTH 80
 
 static const char *pci_of(const struct local_plan *local, int gpu)
 {
     return gpu == GPU_UNKNOWN ? NULL : local->machine->gpus.gpus[gpu].pci;
 }
 
-void plan_print_json(const struct local_plan *local, const struct options *options)
+static void print_json_variables(const struct planned_job *job, int id)
 {
+    struct variables variables;
+
+    variables_of_task(&variables, job, id);
+    for (int i = 0; i < variables.count; i++) {
+        json_print_string(stdout, i ? ", " : "", variables.entries[i].name);
+        if (variables.entries[i].value)
+            json_print_string(stdout, ": ", variables.entries[i].value);
+        else
+            fputs(": null", stdout);
+    }
+    variables_clear(&variables);
+}
+
+void plan_print_json(const struct planned_job *job)
+{
+    const struct local_plan *local = job->local;
+    const struct options *options = job->options;
+
     fputs("{\"tasks\": [", stdout);
     for (int id = 0; id < local->task_count; id++) {
         const struct placement *task = &local->plan.tasks[id];
@@ -23,8 +44,10 @@ void plan_print_json(const struct local_plan *local, const struct options *optio
             printf("%s{\"ordinal\": %d, \"pci\": %s%s%s}", i ? ", " : "",
                    placement_ordinal(task, options, i), quote, pci ? pci : "null", quote);
         }
-        printf("], \"cpus\": \"%s\", \"numa\": \"%s\"}", IDSET_TEXT(&task->cpus),
+        printf("], \"cpus\": \"%s\", \"numa\": \"%s\", \"env\": {", IDSET_TEXT(&task->cpus),
                IDSET_TEXT(&task->numa));
+        print_json_variables(job, id);
+        fputs("}}", stdout);
     }
     puts("\n]}");
 }
@@ -39,7 +62,7 @@ static int count_near_cores(const struct machine *machine, const struct placemen
     return machine_count_cores(machine, &near);
 }
 
-void plan_print_table(const struct local_plan *local, const struct options *options)
+static void print_placements(const struct local_plan *local, const struct options *options)
 {
     int width = (int)strlen("NUMA");
 
@@ -62,4 +85,79 @@ void plan_print_table(const struct local_plan *local, const struct options *opti
             printf("      %3d  %s\n", placement_ordinal(task, options, i), pci ? pci : "unknown");
         }
     }
+}
+
+/* Prints an item of an indented paragraph. The column starts as 0. */
+static void print_item(int *column, const struct variable *variable)
+{
+    const char *value = variable->value ?: "", *quote = strpbrk(value, " \t\n") ? "'" : "";
+    int width = (int)(strlen(variable->name) + strlen(value)) + 2;
+
+    if (*column == 0 || *column + width > LINE_WIDTH)
+        *column = printf("\n ") - 1;
+    *column +=
+        printf(" %s%s%s%s%s", variable->name, variable->value ? "=" : "", quote, value, quote);
+}
+
+/* Marks those of the first task's variables that every task has with the same value. */
+static void find_common(bool is_common[VARIABLES_MAX], const struct variables *first,
+                        const struct planned_job *job)
+{
+    struct variables other;
+
+    memset(is_common, true, VARIABLES_MAX * sizeof *is_common);
+    for (int id = 1; id < job->local->task_count; id++) {
+        variables_of_task(&other, job, id);
+        for (int i = 0; i < first->count; i++) {
+            const struct variable *same = variables_find(&other, first->entries[i].name);
+
+            is_common[i] &= same && strcmp(same->value ?: "", first->entries[i].value ?: "") == 0;
+        }
+        variables_clear(&other);
+    }
+}
+
+static void print_own_variables(const struct planned_job *job, int id, struct variables *first,
+                                const bool *is_common)
+{
+    struct variables own;
+    int column = 0;
+
+    variables_of_task(&own, job, id);
+    printf("\nTask %d also gets:", id);
+    for (int i = 0; i < own.count; i++) {
+        const struct variable *same = variables_find(first, own.entries[i].name);
+
+        if (!same || !is_common[same - first->entries])
+            print_item(&column, &own.entries[i]);
+    }
+    variables_clear(&own);
+}
+
+static void print_variables(const struct planned_job *job)
+{
+    struct variables first;
+    bool is_common[VARIABLES_MAX];
+
+    variables_of_task(&first, job, 0);
+    find_common(is_common, &first, job);
+    printf("\nEvery task%s gets:", job->node_count > 1 ? " of the first node" : "");
+    for (int i = 0, column = 0; i < first.count; i++)
+        if (is_common[i] && first.entries[i].value)
+            print_item(&column, &first.entries[i]);
+    for (int id = 0; job->local->task_count > 1 && id < job->local->task_count; id++)
+        print_own_variables(job, id, &first, is_common);
+    fputs("\nThese get their values at the launch:", stdout);
+    for (int i = 0, column = 0; i < first.count; i++)
+        if (!first.entries[i].value)
+            print_item(&column, &first.entries[i]);
+    putchar('\n');
+    variables_clear(&first);
+}
+
+void plan_print_table(const struct planned_job *job)
+{
+    print_placements(job->local, job->options);
+    if (!job->options->off)
+        print_variables(job);
 }

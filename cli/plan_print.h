@@ -1,9 +1,9 @@
 /* The output formats of `distspawn plan`. Each function prints a plan on standard output. */
 #pragma once
 
-#include "launch/local_plan.h"
+#include "plan_variables.h"
 
-typedef void plan_printer(const struct local_plan *local, const struct options *options);
+typedef void plan_printer(const struct planned_job *job);
 
 plan_printer plan_print_table, plan_print_json;
 

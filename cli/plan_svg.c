@@ -165,8 +165,10 @@ static void draw_legend(int tasks, int per_row, int top)
     }
 }
 
-void plan_print_svg(const struct local_plan *local, const struct options *options)
+void plan_print_svg(const struct planned_job *job)
 {
+    const struct local_plan *local = job->local;
+    const struct options *options = job->options;
     struct idset nodes = {0};
     int box_height = 0;
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
@@ -174,10 +175,69 @@ def test_this_machine_keeps_to_our_own_mask():
 
 
 def test_table(reversed_gpus):
-    assert run(DISTSPAWN, "plan", "--topology", reversed_gpus, "-n1").out == (
+    assert run(DISTSPAWN, "plan", "--topology", reversed_gpus, "-n1").out.startswith(
         "TASK  GPU  PCI           CORES  NEAR  NUMA  CPUS\n"
-        "   0    0  0000:01:00.0      8     4  1     0-15\n"
+        "   0    0  0000:01:00.0      8     4  1     0-15\n\n"
     )
+
+
+def test_the_text_has_the_variables_of_the_json(reversed_gpus):
+    text = run(DISTSPAWN, "plan", "--topology", reversed_gpus, "-o", "isolate").out
+    _, common, *own, later = (part.split() for part in re.split(r"^\w.*:$", text, flags=re.M))
+    assert "WORLD_SIZE=4" in common and "MASTER_PORT" in later
+    for task, items in zip(plan(reversed_gpus, "-o", "isolate"), own, strict=True):
+        expected = [n if v is None else f"{n}={v}" for n, v in task["env"].items()]
+        assert sorted(common + items + later) == sorted(expected)
+
+
+def test_the_users_own_variables_stay_text_and_the_secret_is_not_shown():
+    env = {"OMP_NUM_THREADS": '4"\\\n', "DISTSPAWN_SECRET": "hush", "OTHER": "1"}
+    (task,) = json.loads(run(DISTSPAWN, "plan", "-n1", "--json", env=env).out)["tasks"]
+    assert task["env"]["OMP_NUM_THREADS"] == env["OMP_NUM_THREADS"]
+    assert task["env"]["DISTSPAWN_SECRET"] is None and "OTHER" not in task["env"]
+
+
+@pytest.mark.parametrize(
+    ("line", "tasks", "size", "gpus"),
+    [
+        ("--distspawn", 4, 4, None),
+        ("-N3 --distspawn=bind=strict", 4, 12, None),
+        ("-N 2 -n 5 --gpus 3,1,2", 3, 5, "3,1,2"),
+        ("srun -N2 python train.py -n 4", 1, 2, None),
+        ("/usr/bin/srun -n4 --ntasks-per-n 2 --gpus=4 -o out --mem 1G --exclusive a", 2, 4, "0,1"),
+        ("srun --nodes=2-4 --gres=nic:1,gpu:a100:3 --ntasks-per-gpu 1", 3, 6, "0,1,2"),
+        ("srun -G a100:8 --gpus-per-node 4 --gpus-per-task 2", 2, 4, "0,1,2,3"),
+        ("srun -Klun2 --gpus-per-task=1 --json", 2, 2, "0,1"),
+    ],
+)
+def test_lines_of_srun(reversed_gpus, line, tasks, size, gpus):
+    envs = column(plan(reversed_gpus, *line.split()), "env")
+    assert (len(envs), envs[0]["WORLD_SIZE"]) == (tasks, str(size))
+    assert envs[0].get("CUDA_VISIBLE_DEVICES") == gpus
+
+
+@pytest.mark.parametrize("option", ["-c2", "--cpus-per-gpu=2"])
+def test_a_count_of_cpus_takes_whole_cores_near_the_gpus(reversed_gpus, option):
+    tasks = plan(reversed_gpus, "srun", "-n4", option)
+    assert column(tasks, "cpus") == ["4,12", "6,14", "0,8", "2,10"]
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ("srun --cpu-bind cores", "leaves out --cpu-bind"),
+        ("srun --ntask-per-node=4", "leaves out --ntask-per-node"),
+        ("srun -N2 --gpus=4", "need not give each node the same"),
+        ("srun -c 17", "lacks 17 CPUs"),
+        ("srun torchrun train.py", "not the workers that torchrun starts"),
+        ("srun bin/distspawn run train.py", "not the workers that distspawn run starts"),
+        ("--distspawn=warm", "no effect without restarts"),
+        ("--distspawn=off", "gets no variables"),
+    ],
+)
+def test_what_a_plan_cannot_show_is_said(reversed_gpus, line, warning):
+    (message,) = run(DISTSPAWN, "plan", "--topology", reversed_gpus, *line.split()).messages
+    assert warning in message
 
 
 def test_picture_gives_a_rank_one_colour(reversed_gpus):
@@ -229,6 +289,15 @@ def test_bad_files(reversed_gpus, tmp_path):
         ("--json --svg", 2, "choose one"),
         ("--colour", 2, "unknown option --colour"),
         ("extra", 2, "'extra'"),
+        ("srun -n5", 1, "use --ntasks-per-node=4, or --distspawn=share"),
+        ("srun --gres gpu:5", 1, "a node needs 5 GPUs, but the machine has 4"),
+        ("srun -N2 -n9 --ntasks-per-node=4", 2, "9 tasks do not fit"),
+        ("srun -N1000000 --ntasks-per-node=4", 2, "a job may have"),
+        ("srun -N two", 2, "-N takes a number"),
+        ("srun -p", 2, "-p needs a value"),
+        ("srun -Y", 2, "unknown option -Y"),
+        ("srun --distspawn=shair", 2, "did you mean 'share'"),
+        ("srun -n1 : -n1 true", 2, "heterogeneous"),
     ],
 )
 def test_impossible_requests(reversed_gpus, arguments, status, message):

@@ -169,8 +169,6 @@ int run_main(int argc, char **argv)
     if (line.is_torchrun)
         run_torchrun_apply(&arguments, &line);
     run_line_apply_own(&line, &arguments);
-    if (!line.operands[0])
-        cli_usage_error("no command to run");
     run_command_make(&command, &line);
 
     bool has_temporary_logs = line.is_torchrun && run_torchrun_finish(&arguments, &line);

@@ -133,6 +133,7 @@ void run_line_scan(struct run_line *line, char **argv, const char *usage)
         text_copy(line->sources[match.option], OPTION_NAME_MAX, options[match.option].name);
         line->is_torchrun |= !match.is_ours_too || strchr(match.value, ':');
     }
+    line->has_master = own.master.port;
     line->has_separator = *argv && **argv == '-';
     line->operands = argv + line->has_separator;
     if (own.help)

@@ -46,6 +46,7 @@ enum torchrun_option {
 struct run_line {
     char **options, **operands; /* within argv */
     bool is_torchrun;           /* it has something that only torchrun's command line has */
+    bool has_master;            /* our own --master, which beats torchrun's ways to name node 0 */
     bool has_separator;         /* a -- came before the operands */
     const char *values[TORCHRUN_OPTIONS];            /* NULL if not given; "1" for a flag */
     char sources[TORCHRUN_OPTIONS][OPTION_NAME_MAX]; /* the option or variable, for messages */

@@ -114,6 +114,8 @@ void run_command_make(struct run_command *command, const struct run_line *line)
 
     while (operands[count])
         count++;
+    if (count == 0)
+        cli_usage_error("no command to run");
 
     char **next = calloc(PYTHON_ARGUMENTS_MAX + count + 1, sizeof *next);
     if (!next) {

@@ -11,4 +11,5 @@ struct run_command {
 /* Whether an operand is a Python script, and no command that a shell would run as it stands. */
 bool run_script_is_script(const char *operand);
 
+/* Mistakes exit with a usage error. */
 void run_command_make(struct run_command *command, const struct run_line *line);

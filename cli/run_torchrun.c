@@ -20,7 +20,7 @@
 
 static _Noreturn void refuse_value(const struct run_line *line, int option, const char *expected)
 {
-    const char *value = line->values[option];
+    const char *value = line->values[option] ?: "";
 
     cli_usage_error("%s takes %s, not '%.100s'%s", line->sources[option], expected, value,
                     strchr(value, '$') ? "; no shell has expanded that variable"
@@ -177,7 +177,6 @@ static void apply_rendezvous(struct arguments *arguments, const struct run_line 
     bool has_host = has_text(line, RDZV_ENDPOINT) || line->values[MASTER_ADDR];
 
     torchrun->is_c10d = uses_c10d(line);
-    torchrun->rendezvous_id = has_text(line, RDZV_ID) ? line->values[RDZV_ID] : NULL;
     choose_endpoint(torchrun, line);
     apply_settings(arguments, line);
     if (arguments->node_count == 0 && has_host && network_is_loopback(endpoint->host))
@@ -272,17 +271,16 @@ static const char *choose_run_id(const struct arguments *arguments, const struct
 {
     static char fresh[SECRET_MAX];
     const char *exported = getenv("TORCHELASTIC_RUN_ID");
-    bool may_span_step = arguments->node_count == 0 && slurm_is_task(&process_env);
+    bool is_alone =
+        arguments->node_count == 1 || (arguments->node_count == 0 && !slurm_is_task(&process_env));
+    bool names_port =
+        arguments->torchrun.is_c10d || arguments->words.ports.master || line->has_master;
 
     if (arguments->torchrun.rendezvous_id)
         return arguments->torchrun.rendezvous_id;
     if (exported && *exported && !torchrun_encloses(&process_env))
         return exported;
-    if (line->values[STANDALONE] ||
-        (arguments->node_count <= 1 && !may_span_step && !arguments->torchrun.is_c10d &&
-         !arguments->words.ports.master))
-        return secret_create(fresh) == 0 ? fresh : "none";
-    return "none";
+    return is_alone && !names_port && secret_create(fresh) == 0 ? fresh : "none";
 }
 
 void run_torchrun_apply(struct arguments *arguments, struct run_line *line)
@@ -299,8 +297,12 @@ void run_torchrun_apply(struct arguments *arguments, struct run_line *line)
                         line->sources[NNODES], arguments->node_count);
     if (line->values[STANDALONE])
         arguments->node_count = 1;
+    else if (line->has_master)
+        arguments->node_rank = get_number(line, NODE_RANK, NODES_MAX - 1, -1);
     else
         apply_rendezvous(arguments, line);
+    if (!line->values[STANDALONE] && has_text(line, RDZV_ID))
+        arguments->torchrun.rendezvous_id = line->values[RDZV_ID];
     apply_output(arguments, line);
     arguments->torchrun.variables = (struct torchrun_variables){
         choose_run_id(arguments, line), .role = line->values[ROLE] ?: "default"};

@@ -42,7 +42,7 @@ def script(tmp_path):
 
 
 def observe(cluster, launcher, *lines):
-    """Runs the lines side by side, with the launcher for LAUNCH. Gives workers and console lines."""
+    """Runs the lines side by side, with the launcher for LAUNCH. Gives workers and output."""
     folder = Path(tempfile.mkdtemp(dir=cluster.cwd))
     settings = f"export RECORDS={folder} PATH={PYTHON.parent}:$PATH; unset OMP_NUM_THREADS"
     commands = [f"{settings}; {line.replace('LAUNCH', launcher)}" for line in lines]
@@ -283,6 +283,22 @@ def test_c10d_with_two_launchers_on_one_machine(cluster):
     assert sorted(cluster.together(line, line).out.splitlines()) == ["0 n1 n1", "1 n1 n1"]
 
 
+def test_is_host_chooses_node_0(cluster):
+    line = f"on-node n1 {RUN} {C10D} n1:29627 --rdzv-conf 'is_host = WHICH' --no-python"
+    result = cluster.together(
+        f"{line.replace('WHICH', 'False')} sh -c 'echo guest $GROUP_RANK'",
+        f"sleep 0.3; {line.replace('WHICH', '1')} sh -c 'echo host $GROUP_RANK'",
+    )
+    assert sorted(result.out.splitlines()) == ["guest 1", "host 0"]
+
+
+def test_a_script_with_our_own_master(cluster):
+    cluster.script("where.py", "#!/bin/sh\necho $ROLE_RANK $MASTER_ADDR $MASTER_PORT")
+    line = f"{RUN} --nnodes 2 --master n1:29628 --node-rank"
+    result = cluster.together(*(f"on-node n{i + 1} {line} {i} where.py" for i in (0, 1)))
+    assert sorted(result.out.splitlines()) == ["0 n1 29628", "1 n1 29628"]
+
+
 def test_a_launcher_of_another_job_is_turned_away_and_does_no_harm(cluster):
     line = f"{RUN} {C10D} n1:29623 --rdzv-id"
     result = cluster.together(
@@ -325,6 +341,7 @@ def test_a_port_that_a_stranger_holds(cluster, options, message):
         ("--nnodes 2 train.py", 1, "--nnodes 2 needs --rdzv-backend c10d"),
         (f"{C10D} n1:0 train.py", 1, "port 0 is for one machine only"),
         (f"{C10D} n1:29626 --rdzv-conf join_timeout=1 train.py", 1, "node 0 did not arrive"),
+        (f"{C10D} n9 --timeout 1 train.py", 1, "n9 does not resolve; trying for 1 s"),
         (f"{STATIC} --timeout 1 train.py", 1, "give each machine its own --node-rank"),
     ],
 )

@@ -35,9 +35,30 @@ def test_every_word_is_listed(page):
     assert missing_from(page, words) == []
 
 
-def test_every_option_is_listed():
-    usage = "".join(run(DISTSPAWN, command, "--help").out for command in ("run", "plan", "check"))
-    assert missing_from("distspawn.1", re.findall(r"(?:^  |, )(-[a-z-]+)", usage, re.M)) == []
+def complete(line, folder=None):
+    """A space before an equals sign stands for readline's break there."""
+    need(COMPLETION.exists(), "bash-completion")
+    script = f"""source {COMPLETION}; source {SOURCE}/contrib/completion/distspawn
+        COMP_WORDS=({DISTSPAWN} {line}) COMP_LINE="{DISTSPAWN} {line.replace(" = ", "=")}"
+        COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)) COMP_POINT=${{#COMP_LINE}} COMP_WORDBREAKS=' ='
+        _distspawn {DISTSPAWN}; echo "${{COMPREPLY[@]}}" """
+    return run("bash", "-c", script, cwd=folder).out.strip()
+
+
+@pytest.mark.parametrize("command", ["run", "plan", "check", "status"])
+def test_help_man_page_and_completion_have_the_same_options(command):
+    option = r"(?<![\w-])--?[a-z][a-z-]*"
+    usage = run(DISTSPAWN, command, "--help").out
+    listed = re.findall(r"^  (-.*?)(?:  |$)", usage, re.M) + re.findall(r"\[(-.*?)]", usage)
+    in_help = set(re.findall(option, " ".join(listed)))
+
+    page = (SOURCE / "docs/distspawn.1").read_text().replace("\\-", "-")
+    section = re.search(rf"^\.SH {command.upper()}\n(.*?)^\.SH", page, re.S | re.M)[1]
+    in_page = set(re.findall(option, " ".join(re.findall(r"^\.B[IR]? (-.*)", section, re.M))))
+
+    assert in_help and in_help == in_page == set(complete(f"{command} -").split()) - {"--help"}
+    for name in in_help if command in ("run", "plan") else ():
+        assert "unknown option" not in run(DISTSPAWN, command, name, status=None).err
 
 
 def test_every_function_is_listed():
@@ -66,14 +87,13 @@ def test_links_lead_somewhere():
         ("plan --s", "--svg"),
         ("check --j", "--json"),
         ("run --node", "--node-rank"),
+        ("run --nproc", "--nproc-per-node"),
+        ("run zz_", "zz_train.py"),
         ("run -o share,is", "share,isolate"),
         ("run -o bind = st", "strict"),
     ],
 )
-def test_completion(line, expected):
-    need(COMPLETION.exists(), "bash-completion")
-    script = f"""source {COMPLETION}; source {SOURCE}/contrib/completion/distspawn
-        COMP_WORDS=({DISTSPAWN} {line}) COMP_LINE="{DISTSPAWN} {line.replace(" = ", "=")}"
-        COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)) COMP_POINT=${{#COMP_LINE}} COMP_WORDBREAKS=' ='
-        _distspawn {DISTSPAWN}; echo "${{COMPREPLY[@]}}" """
-    assert run("bash", "-c", script).out.strip() == expected
+def test_completion(line, expected, tmp_path):
+    for name in ("zz_train.py", "zz_notes.txt"):
+        (tmp_path / name).touch()
+    assert complete(line, tmp_path) == expected

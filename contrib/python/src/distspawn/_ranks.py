@@ -5,6 +5,7 @@ They use the most recently opened job, or else the launcher's environment variab
 
 import functools
 import os
+from collections.abc import Iterator
 from typing import Any, Callable, Optional, TypeVar
 
 from ._job import init, open_jobs
@@ -12,11 +13,20 @@ from ._job import init, open_jobs
 Result = TypeVar("Result")
 
 
+def _launchers_variables() -> Iterator[tuple[str, str]]:
+    yield "RANK", "WORLD_SIZE"
+    # mpirun's ranks inherit Slurm's variables from its daemons, which are the tasks of a step. The
+    # PMIx namespace tells them from the tasks of an srun that one of those ranks has started.
+    if not os.environ.get("PMIX_NAMESPACE", "").startswith("slurm.pmix."):
+        yield "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"
+    # A batch script has SLURM_PROCID and SLURM_NTASKS too, but is not a rank.
+    yield "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"
+
+
 def _rank_and_size() -> tuple[int, int]:
     if open_jobs:
         return open_jobs[-1].rank, open_jobs[-1].size
-    # A batch script has SLURM_PROCID and SLURM_NTASKS too, but is not a rank.
-    for rank, size in (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")):
+    for rank, size in _launchers_variables():
         if os.environ.get(rank) and os.environ.get(size):
             return int(os.environ[rank]), int(os.environ[size])
     return 0, 1

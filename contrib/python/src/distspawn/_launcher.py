@@ -2,6 +2,7 @@
 
 It reads the pickled request and function from one file that _spawn.py passes to it. To a second
 file, each worker appends a Start and, if it raises, a Failure. The launcher appends the Outcome.
+If the caller wants the return values, each worker leaves its own in a folder, named by its rank.
 """
 
 import atexit
@@ -17,6 +18,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any, Callable, NamedTuple, Optional
 
 from ._library import WORKER, Error, function
@@ -29,6 +31,7 @@ importing_main = False
 class Request(NamedTuple):
     nprocs: int
     options: str
+    values_folder: Optional[str] = None
 
     def run(self, worker: Callable[[], int]) -> tuple[Optional[tuple[int, str]], int]:
         """Returns the errno and message of any failure, and the rank that failed or -1."""
@@ -83,7 +86,7 @@ def refresh_environment() -> None:
     os.environb.update(item for item in current.items() - os.environb.items() if item[0])
 
 
-def _load_and_call(preparation: dict[str, Any], work: bytes) -> None:
+def _load_and_call(preparation: dict[str, Any], work: bytes) -> object:
     global importing_main
     importing_main = True
     multiprocessing.spawn.prepare(preparation)
@@ -94,10 +97,19 @@ def _load_and_call(preparation: dict[str, Any], work: bytes) -> None:
         raise TypeError(f"a worker cannot import what it was given ({error}); {hint}") from None
     importing_main = False
     try:
-        target(*arguments)
+        return target(*arguments)
     except SystemExit as request:
         if request.code:
             raise
+        return None
+
+
+def _save_value(path: Path, value: object) -> None:
+    try:
+        pickled = pickle.dumps(value)
+    except Exception as error:
+        raise TypeError(f"return_values needs a value that can be pickled: {error}") from error
+    path.write_bytes(pickled)
 
 
 def _report_failure(report_fd: int, rank: int, error: BaseException) -> None:
@@ -111,14 +123,16 @@ def _report_failure(report_fd: int, rank: int, error: BaseException) -> None:
     function("private_error")(0, b"%s", summary.encode(errors="replace"))
 
 
-def _worker_main(preparation: dict[str, Any], work: bytes, report_fd: int) -> int:
+def _worker_main(request: Request, preparation: dict[str, Any], work: bytes, report_fd: int) -> int:
     rank = int(os.environ["RANK"])
     os.write(report_fd, pickle.dumps(Start(rank)))
     random.seed()  # otherwise every worker would inherit the same random state
     if isinstance(sys.stdout, io.TextIOWrapper) and os.environ.get("PYTHONUNBUFFERED"):
         sys.stdout.reconfigure(line_buffering=True)  # the variable came after Python had started
     try:
-        _load_and_call(preparation, work)
+        value = _load_and_call(preparation, work)
+        if request.values_folder:
+            _save_value(Path(request.values_folder, str(rank)), value)
         # The worker ends with _exit, which would skip what Python does at its own exit.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
@@ -144,7 +158,7 @@ def main(parent: int, request_fd: int, report_fd: int) -> None:
     def worker() -> int:
         nonlocal inline
         inline = os.getpid() == launcher  # a job of one rank is not forked
-        return 0 if inline else _worker_main(preparation, work, report_fd)
+        return 0 if inline else _worker_main(request, preparation, work, report_fd)
 
     with contextlib.suppress(KeyboardInterrupt):  # the caller of spawn gets the Ctrl-C too
         error, rank = request.run(worker)

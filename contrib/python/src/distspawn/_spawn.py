@@ -40,7 +40,8 @@ def spawn(
     master: Optional[str] = None,
     options: Optional[str] = None,
     timeout: Optional[int] = None,
-) -> None:
+    return_values: bool = False,
+) -> Optional[list[Any]]:
     """Runs function(*args) once for each GPU, or nprocs times, as `distspawn run` would.
 
     gpus chooses among the visible GPUs, master is "HOST:PORT", and options are the words of
@@ -50,6 +51,8 @@ def spawn(
     multiprocessing, the function and args are pickled, and the main module is imported again. An
     exception ends every worker, and the culprit's is raised here with a `rank` attribute. Other
     failures of a worker raise WorkerError.
+
+    With return_values, the result is a list of what this machine's workers returned, by rank.
     """
     if _launcher.importing_main:
         raise RuntimeError('put the call to distspawn.spawn under `if __name__ == "__main__":`')
@@ -68,16 +71,25 @@ def spawn(
     text = " ".join(f"{flag} {value}" for flag, value in flags.items() if value is not None)
     request = _launcher.Request(nprocs or 0, text)
     c_function("spawn")  # a missing library is an error here, not in the launcher
+    if not return_values:
+        _run(request, function, args)
+        return None
+    with tempfile.TemporaryDirectory(prefix="distspawn-") as folder:
+        return _run(request._replace(values_folder=folder), function, args)
 
+
+def _run(
+    request: _launcher.Request, function: Callable[..., object], args: Sequence[Any]
+) -> list[Any]:
     unpicklable: Optional[Exception] = None
     try:
         work = pickle.dumps((function, tuple(args)))
     except Exception as error:  # harmless if the job has one rank, which runs in this process
         work, unpicklable = b"", error
 
-    outcome, failures = _launch(request, work)
+    outcome, ranks, failures = _launch(request, work)
     if outcome.inline:
-        _run_inline(request, lambda: function(*args))
+        return [_run_inline(request, lambda: function(*args))]
     elif outcome.error and outcome.rank < 0:
         raise Error(*outcome.error)
     elif unpicklable:
@@ -89,11 +101,19 @@ def spawn(
         raise _rebuild_exception(failures[outcome.rank])
     elif outcome.error:
         raise WorkerError(outcome.error[1], outcome.rank)
+    folder = request.values_folder
+    return [_load_value(Path(folder, str(rank))) for rank in ranks] if folder else []
+
+
+def _load_value(path: Path) -> Any:
+    """A worker that ended well without returning, as by os._exit(0), has left none."""
+    return pickle.loads(path.read_bytes()) if path.exists() else None
 
 
 def _launch(
     request: _launcher.Request, work: bytes
-) -> tuple[_launcher.Outcome, dict[int, _launcher.Failure]]:
+) -> tuple[_launcher.Outcome, list[int], dict[int, _launcher.Failure]]:
+    """Returns the outcome, the ranks that were started here, and the exceptions of some."""
     preparation = multiprocessing.spawn.get_preparation_data("distspawn")
     preparation["authkey"] = bytes(preparation["authkey"])
     del preparation["start_method"]
@@ -113,15 +133,17 @@ def _launch(
     if not outcomes:
         raise WorkerError(f"the workers' launcher ended with status {status}")
     last = {r.rank: r for r in records if isinstance(r, (_launcher.Start, _launcher.Failure))}
-    return outcomes[0], {rank: r for rank, r in last.items() if isinstance(r, _launcher.Failure)}
+    failures = {rank: r for rank, r in last.items() if isinstance(r, _launcher.Failure)}
+    return outcomes[0], sorted(last), failures
 
 
-def _run_inline(request: _launcher.Request, work: Callable[[], object]) -> None:
+def _run_inline(request: _launcher.Request, work: Callable[[], object]) -> object:
+    returned: list[object] = []
     raised: list[BaseException] = []
 
     def worker() -> int:
         try:
-            work()
+            returned.append(work())
         except BaseException as error:
             raised.append(error)
         return 0
@@ -133,6 +155,7 @@ def _run_inline(request: _launcher.Request, work: Callable[[], object]) -> None:
     if raised:
         raised[0].__dict__["rank"] = 0
         raise raised[0]
+    return returned[0]
 
 
 def _rebuild_exception(failure: _launcher.Failure) -> BaseException:

@@ -43,7 +43,8 @@ def collectives(kind):
             return torch.tensor(values, dtype=getattr(torch, dtype))
     else:
         make = np.array
-    dtypes = ["float32", "float64", "float16", "int32", "int64"] + ["bfloat16"] * (kind == "torch")
+    integers = ["int32", "int64", "int8", "uint8"]
+    dtypes = ["float32", "float64", "float16", *integers] + ["bfloat16"] * (kind == "torch")
 
     with distspawn.init() as job:
         rank, ranks = job.rank, range(job.size)
@@ -51,6 +52,16 @@ def collectives(kind):
             for op, expected in [("sum", sum(ranks)), ("min", 0), ("max", ranks[-1])]:
                 data = make([[rank] * 3] * 2, dtype)
                 assert job.allreduce(data, op) is data and data.tolist() == [[expected] * 3] * 2
+            assert job.allreduce(make([rank + 1], dtype), "product").item() == 6
+            rows = make([[rank + r, 1] for r in ranks], dtype)
+            assert job.reduce_scatter(rows).tolist() == [[3 + 3 * rank, 3]]
+        for dtype in integers:
+            for op, expected in [("and", 8), ("or", 11), ("xor", 8)]:
+                assert job.allreduce(make([rank + 9], dtype), op).item() == expected
+        rows = make([[rank, r] for r in ranks], "int16")
+        assert job.alltoall(rows).tolist() == [[r, rank] for r in ranks]
+        rows = make([[rank, r] for r in ranks for _ in range(r)], "int16")
+        assert job.alltoall(rows, ranks).tolist() == [[r, rank] for r in ranks for _ in range(rank)]
         data, out = make([rank], "float64"), make([0], "float64")
         assert job.allreduce(data, "mean", out=out).item() == ranks[-1] / 2 and data[0] == rank
         assert job.allreduce(make([1], "int32"), scope="node").item() == job.local_size
@@ -70,6 +81,52 @@ def collectives(kind):
         say()
 
 
+def comforts():
+    with distspawn.init() as job:
+        rank, ranks = job.rank, range(job.size)
+        for value, op, expected in [
+            (rank + 2**60, "sum", 3 + 3 * 2**60),
+            (rank, "mean", 1.0),
+            (0.25 if rank else 0, "sum", 0.5),
+            (np.float32(rank), "max", 2.0),
+            (rank == 1, "or", 1),
+        ]:
+            result = job.allreduce(value, op)
+            assert (result, type(result)) == (expected, type(expected)), (value, op, result)
+
+        assert job.broadcast_object({"from": rank} if rank else threading.Lock(), 2) == {"from": 2}
+        assert job.broadcast_object(rank, scope="node") == rank - job.local_rank
+        assert job.allgather_object("x" * 99999 * rank) == ["x" * 99999 * r for r in ranks]
+        unpicklable = threading.Lock() if rank == 1 else None
+        assert "rank 1 passed" in str(raised(job.allgather_object, unpicklable))
+        assert "rank 1 passed" in str(raised(job.broadcast_object, unpicklable, 1))
+
+        message = np.zeros(300_000, "int32")
+        for tag in (1, 2):
+            job.send(message + rank * tag, (rank + 1) % job.size, tag)
+        for tag, source in [(2, None), (1, (rank - 1) % job.size)]:
+            assert job.receive(message, source, tag) == (rank - 1) % job.size
+            assert set(message) == {(rank - 1) % job.size * tag}
+
+        nobody = job.split(None if rank else 0)
+        assert nobody is None if rank else nobody.size == 1
+        group = job.split(rank % 2, key=-rank)
+        assert (distspawn.get_rank(), distspawn.get_world_size()) == (rank, job.size)
+        assert distspawn.only_on_rank(0, sync=True)(lambda: rank)() == (None if rank else 0)
+    with group:
+        assert group.allgather_object(rank) == [[2, 0], [1]][rank % 2]
+        say(group=[group.rank, group.size])
+    assert "closed" in str(raised(group.barrier))
+
+
+def without_a_job():
+    places = [(distspawn.get_rank(), distspawn.get_world_size())]
+    with distspawn.init() as job:
+        places.append((job.rank, job.size))
+    places.append((distspawn.get_rank(), distspawn.get_world_size()))
+    say(places=places, ran=distspawn.only_on_rank(0)(lambda: True)())
+
+
 def refusals():
     import torch
 
@@ -81,7 +138,7 @@ def refusals():
             (torch.zeros(2, 3).t(), "ValueError: the tensor is strided"),
             (torch.zeros(2).to_sparse(), "sparse"),
             (torch.zeros(2, device="meta"), "is on meta"),
-            (np.zeros(2, "uint8"), "TypeError: cannot reduce uint8"),
+            (np.zeros(2, "int16"), "TypeError: cannot reduce int16"),
             (np.zeros(2, ">f4"), "cannot reduce >f4"),
             (np.array([None]), "Python objects"),
             (frozen, "read-only"),
@@ -89,9 +146,15 @@ def refusals():
         ]:
             error = raised(job.allreduce, data)
             assert words in f"{type(error).__name__}: {error}", error
-        assert "one of sum" in str(raised(job.allreduce, np.zeros(1), "product"))
+        assert "one of sum" in str(raised(job.allreduce, np.zeros(1), "median"))
         assert "expected 2 of" in str(raised(job.allreduce, np.zeros(2), out=np.zeros(1)))
         assert raised(job.allreduce, np.zeros(1, "int32"), "mean").errno == errno.EINVAL
+        assert "fit 64 bits" in str(raised(job.allreduce, 2**63))
+        assert "color must be" in str(raised(job.split, 2**32))
+        assert "add up to 2 rows" in str(raised(job.alltoall, np.zeros(2), [1]))
+        assert "no axis" in str(raised(job.reduce_scatter, np.zeros(())))
+        assert "rank 1 is not one of" in str(raised(job.send, np.zeros(1), 1))
+        assert "tag must be" in str(raised(job.receive, np.zeros(1), tag=-1))
         job.barrier()
     assert "closed" in str(raised(job.barrier))
     assert "timeout" in str(raised(distspawn.init, timeout=-1))
@@ -212,6 +275,25 @@ def spawn_inline():
     assert "top level" in str(raised(distspawn.spawn, lambda: None, 2))
     assert "nonsense" in str(raised(distspawn.spawn, who, 2, options="nonsense"))
     say()
+
+
+def rank_and_bytes():
+    time.sleep(0.1 * (2 - distspawn.get_rank()))
+    return distspawn.get_rank(), bytes(3_000_000)
+
+
+def a_lock():
+    return threading.Lock()
+
+
+def spawn_values():
+    assert distspawn.spawn(a_lock, 2) is None and distspawn.spawn(a_lock, 1) is None
+    error = raised(distspawn.spawn, a_lock, 2, return_values=True)
+    assert isinstance(error, TypeError) and "can be pickled" in str(error)
+    assert distspawn.spawn(lambda: say, 1, return_values=True) == [say]
+    assert distspawn.spawn(sys.exit, 2, return_values=True) == [None, None]
+    values = distspawn.spawn(rank_and_bytes, 3, return_values=True)
+    say(values=[(rank, len(data)) for rank, data in values])
 
 
 def fail_on_rank_one(how):

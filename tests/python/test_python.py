@@ -1,4 +1,4 @@
-"""The Python package, as a wheel that is installed outside the checkout."""
+"""Jobs, spawn and the DDP hook of the Python package."""
 
 import json
 import shlex
@@ -8,41 +8,21 @@ from pathlib import Path
 import pytest
 
 from harness import (
-    BUILD,
     DS,
     EXAMPLES,
     FAILURE,
     GPU_DOUBLE,
     GPU_DOUBLE_LIBRARY,
     PYTHON,
-    SOURCE,
     TORCHRUN,
     code_blocks,
     need,
-    need_torch,
     run,
     soak,
 )
 from topologies import Machine, gpus
 
 HERE = Path(__file__).parent
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    need_torch()
-    folder = tmp_path_factory.mktemp("wheel")
-    shutil.copytree(SOURCE / "contrib/python", folder / "source")
-    pip, offline = [PYTHON, "-m", "pip", "-q"], ["--no-index", "--no-build-isolation"]
-    run(*pip, "wheel", *offline, "-w", folder, folder / "source")
-    run(*pip, "install", *offline, "--target", folder / "site", *folder.glob("*-none-any.whl"))
-    return folder / "site"
-
-
-@pytest.fixture
-def python(installed):
-    library = BUILD / "lib/.libs/libdistspawn.so.0"
-    return f"env PYTHONPATH={installed} DISTSPAWN_LIBRARY={library} {PYTHON}"
 
 
 @pytest.fixture
@@ -77,6 +57,25 @@ def test_who(cluster, play):
 @pytest.mark.parametrize(("kind", "launcher"), [("numpy", "srun --mpi=pmix"), ("torch", DS)])
 def test_collectives(cluster, play, kind, launcher):
     assert len(cluster.run(f"{launcher} -N2 -n3 {play} collectives {kind}").records) == 3
+
+
+def test_groups_numbers_objects_and_messages(cluster, play):
+    ranks = cluster.run(f"{DS} -N2 -n3 {play} comforts").records
+    assert column(ranks, "group") == [[1, 2], [0, 1], [0, 2]]
+
+
+@pytest.mark.parametrize("where", ["alone", "sbatch"])
+def test_ranks_under_mpirun(cluster, play, where):
+    need(shutil.which("mpirun.openmpi"), "Open MPI")
+    mpirun = f"mpirun.openmpi --allow-run-as-root --oversubscribe -n 4 {play} without_a_job"
+    command = f"{mpirun} >ranks"
+    if where == "alone":
+        cluster.run(command)
+    else:
+        cluster.batch(f"sbatch -N2 -n4 {cluster.script('job', command)}")
+    ranks = cluster.run("cat ranks").records
+    assert column(ranks, "places") == [[[rank, 4]] * 3 for rank in range(4)]
+    assert column(ranks, "ran") == [True, None, None, None]
 
 
 def test_refusals(cluster, play):
@@ -136,6 +135,11 @@ def test_spawn_raises_the_first_failure(cluster, play, how, kind, words):
 
 def test_spawn_restarts_and_raises_only_the_last_attempts_failure(cluster, play):
     assert cluster.run(f"{play} spawn_restarts").records == [{"rank": 0, "attempt": 1}]
+
+
+def test_spawn_returns_values_if_asked(cluster, play):
+    (parent,) = cluster.run(f"{play} spawn_values").records
+    assert parent["values"] == [[0, 3_000_000], [1, 3_000_000], [2, 3_000_000]]
 
 
 def spawning(cluster, body):

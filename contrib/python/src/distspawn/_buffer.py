@@ -1,7 +1,9 @@
 """The memory of NumPy arrays and torch tensors, found without importing either library."""
 
+import operator
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Optional
 
 from ._library import TYPES
 
@@ -17,14 +19,37 @@ def is_array(data: Any) -> bool:
 
 
 def empty_stack(data: Any, count: int) -> Any:
-    shape = (count, *data.shape)
+    return _empty(data, (count, *data.shape))
+
+
+def empty_rows(data: Any, count: int) -> Any:
+    return _empty(data, (count, *data.shape[1:]))
+
+
+def _empty(data: Any, shape: tuple[int, ...]) -> Any:
     if is_tensor(data):
         return data.new_empty(shape)
     return sys.modules["numpy"].empty(shape, data.dtype)
 
 
+def row_counts(
+    shape: Sequence[int], ranks: int, counts: Optional[Sequence[int]] = None
+) -> list[int]:
+    """How many rows of the first axis are each rank's: as many as counts says, or else equally."""
+    if not shape:
+        raise ValueError("the data has no axis to divide among the ranks; reshape it")
+    if counts is None:
+        if shape[0] % ranks:
+            raise ValueError(f"{shape[0]} rows cannot be divided equally among {ranks} ranks")
+        return [shape[0] // ranks] * ranks
+    counts = list(map(operator.index, counts))
+    if len(counts) != ranks or min(counts) < 0 or sum(counts) != shape[0]:
+        raise ValueError(f"expected {ranks} counts that add up to {shape[0]} rows, not {counts}")
+    return counts
+
+
 class Buffer:
-    """The address, element count, byte size and dtype of a contiguous array or tensor."""
+    """The address, shape, element count, byte size and dtype of a contiguous array or tensor."""
 
     address: int
     count: int
@@ -38,6 +63,8 @@ class Buffer:
             self._from_array(data, written)
         else:
             raise TypeError(f"expected a NumPy array or a torch tensor, not {type(data).__name__}")
+        self.shape: Sequence[int] = data.shape
+        self.item_size: int = data.element_size() if is_tensor(data) else data.itemsize
 
     def _from_tensor(self, tensor: Any, device: str) -> None:
         if tensor.device.type != device:

@@ -6,7 +6,7 @@ import functools
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,17 @@ CORE, NCCL = "libdistspawn.so.0", "libdistspawn-nccl.so.0"
 
 # In the order of distspawn.h's enumerations.
 SCOPES = ("task", "node", "world")
-TYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64")
-OPS = ("sum", "mean", "min", "max")
+TYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64", "int8", "uint8")
+OPS = ("sum", "mean", "min", "max", "product", "and", "or", "xor")
+ANY_RANK = -1
 
 WORKER = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
+ALLGATHER = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
 
 _REDUCTION = [c_size_t, c_int, c_int]
 _ARGUMENTS: dict[str, list[Any]] = {
     "init": [POINTER(c_void_p), c_char_p],
+    "split": [c_void_p, c_int, c_int, POINTER(c_void_p)],
     "finalize": [c_void_p],
     "interrupt": [c_void_p],
     "rank": [c_void_p, c_int],
@@ -36,15 +39,22 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "broadcast": [c_void_p, c_int, c_void_p, c_size_t, c_int],
     "allgather": [c_void_p, c_int, c_void_p, c_void_p, c_size_t],
     "allreduce": [c_void_p, c_int, c_void_p, c_void_p, *_REDUCTION],
+    "reduce_scatter": [c_void_p, c_int, c_void_p, c_void_p, *_REDUCTION],
+    "alltoall": [c_void_p, c_int, c_void_p, POINTER(c_size_t), c_void_p, POINTER(c_size_t)],
+    "send": [c_void_p, c_void_p, c_size_t, c_int, c_int],
+    "receive": [c_void_p, c_void_p, c_size_t, c_int, c_int],
     "allreduce_replicas": [c_void_p, c_int, POINTER(c_void_p), c_int, *_REDUCTION],
     "weighted_mean": [c_void_p, c_int, c_void_p, c_size_t, c_double],
     "spawn": [WORKER, c_void_p, c_int, c_char_p, POINTER(c_int)],
     "private_error": [c_int, c_char_p],
+    "private_fail": [c_void_p, c_int],
+    "private_join": [POINTER(c_void_p), c_int, c_int, c_int, c_double, ALLGATHER, c_void_p],
+    "private_set_timeout": [c_void_p, c_double],
     "nccl_init": [POINTER(c_void_p), c_void_p, c_int, c_int],
     "nccl_finalize": [c_void_p],
     "nccl_allreduce": [c_void_p, POINTER(c_void_p), *_REDUCTION, POINTER(c_void_p), c_int],
 }
-_VOID = ("finalize", "interrupt", "nccl_finalize")
+_VOID = ("finalize", "interrupt", "private_set_timeout", "nccl_finalize")
 
 
 class Error(OSError):
@@ -82,7 +92,10 @@ def _load(name: str) -> ctypes.CDLL:
 @functools.cache
 def function(name: str) -> Any:
     """The C function distspawn_NAME, wrapped so that a negative result raises Error."""
-    found = _load(NCCL if name.startswith("nccl_") else CORE)[f"distspawn_{name}"]
+    try:
+        found = _load(NCCL if name.startswith("nccl_") else CORE)[f"distspawn_{name}"]
+    except AttributeError as error:
+        raise Error(errno.ENOSYS, f"{error}; update distspawn's C libraries") from None
     last_error = _load(CORE)["distspawn_last_error"]
     last_error.restype = c_char_p
 
@@ -95,6 +108,10 @@ def function(name: str) -> Any:
     found.restype = None if name in _VOID else c_int
     found.errcheck = check
     return found
+
+
+def size_array(sizes: Sequence[int]) -> "ctypes.Array[c_size_t]":
+    return (c_size_t * len(sizes))(*sizes)
 
 
 def choose(what: str, name: str, names: tuple[str, ...]) -> int:

@@ -12,7 +12,8 @@ class CallThread:
     def __init__(self) -> None:
         self._calls: queue.SimpleQueue[Optional[Callable[[], None]]] = queue.SimpleQueue()
         self._last: Optional[Future[Any]] = None
-        threading.Thread(target=self._serve, name="distspawn", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="distspawn", daemon=True)
+        self._thread.start()
 
     def _serve(self) -> None:
         while call := self._calls.get():
@@ -36,5 +37,18 @@ class CallThread:
     def busy(self) -> bool:
         return self._last is not None and not self._last.done()
 
+    @property
+    def is_current(self) -> bool:
+        return self._thread is threading.current_thread()
+
+    def catch_up(self, future: "Future[Any]") -> None:
+        """Runs the calls up to this one, for a callback on this thread that may wait for it."""
+        while not future.done() and (call := self._calls.get()):
+            call()
+
     def stop(self) -> None:
         self._calls.put(None)
+
+    def join(self, timeout: float) -> None:
+        if not self.is_current:
+            self._thread.join(timeout)

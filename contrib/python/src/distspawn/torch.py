@@ -1,4 +1,7 @@
-"""PyTorch support: opens the process group, and averages DDP's gradients with libdistspawn."""
+"""PyTorch support: opens the process group, and averages DDP's gradients with libdistspawn.
+
+Importing it registers the backend "distspawn" with torch.distributed.
+"""
 
 import contextlib
 import datetime
@@ -19,6 +22,7 @@ from torch._C._distributed_c10d import (  # dist has them too, but untyped
 )
 from torch.distributed.rendezvous import rendezvous
 
+from ._backend.registration import register
 from ._buffer import Buffer
 from ._job import Job
 from ._ranks import get_world_size
@@ -27,6 +31,8 @@ __all__ = ["allreduce_hook", "process_group"]
 
 _STORE_TIMEOUT = datetime.timedelta(minutes=10)  # PyTorch's default for NCCL
 _group_numbers = itertools.count()
+
+register()
 
 
 @contextlib.contextmanager

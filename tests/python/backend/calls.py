@@ -175,6 +175,9 @@ def check_short_forms_and_unusual_tensors(rank):
     assert tensor == 1
     world.allgather(parts := [data(9) for _ in RANKS], data(rank)).wait()
     assert_close(parts, [data(r) for r in RANKS])
+    options = dist.distributed_c10d.BarrierOptions()
+    options.device = torch.device("cuda", 0)
+    world.barrier(opts=options).wait()
     with torch.inference_mode():
         dist.all_reduce(tensor := transposed(data(rank)), async_op=True).wait()
     assert_close(tensor, total())

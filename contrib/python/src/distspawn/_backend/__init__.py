@@ -1,6 +1,7 @@
 """The torch.distributed backend. Each module uses only those below it.
 
-registration   tells PyTorch of the backend, and mends what it does only for its own
+registration   tells PyTorch of the backend
+wrappers       mends what PyTorch does only for its own backends
 group          the ProcessGroup: PyTorch's calls, passed on by the device of their tensors
 arguments      brings their arguments into one form
 profiling      shows them in PyTorch's profiler
@@ -11,3 +12,5 @@ work           what a call returns
 rendezvous     how a group's ranks meet, through PyTorch's store
 ctrl_c         notices SIGINT while the main thread waits outside Python
 """
+
+NAME = "distspawn"

@@ -33,6 +33,9 @@ Call = Callable[[c_void_p], Optional[int]]
 _CTRL_C_GRACE = 0.2  # seconds in which a call may still end well, and leave its group usable
 _EXIT_GRACE = 5.0
 
+# Making a Work is a third of a small call's cost, and PyTorch only waits for a synchronous one's.
+_DONE = Work([])
+
 _open: list["Communicator"] = []
 
 
@@ -89,7 +92,7 @@ class Communicator:
                 self._run(name, call)
             finally:
                 self._direct.pop(caller, None)
-        return Work(outputs)
+        return _DONE
 
     def message(self, name: str, call: Call, outputs: Tensors, queue: Hashable) -> Work:
         with self._state:

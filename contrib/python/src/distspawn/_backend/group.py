@@ -14,6 +14,7 @@ import torch
 from torch._C import _distributed_c10d as c10d
 
 from .._library import ANY_RANK, function
+from . import NAME
 from .arguments import device_of, options_from, plain
 from .collectives import Collectives
 from .communicator import Communicator
@@ -21,8 +22,6 @@ from .profiling import is_profiling, recorded
 from .rendezvous import attempts
 from .tensors import refusal
 from .work import Tensors
-
-NAME = "distspawn"
 
 _CPU = torch.device("cpu")
 _TYPES = c10d.ProcessGroup.BackendType
@@ -135,6 +134,9 @@ class Group(c10d.ProcessGroup):
     def _pass_on(self, name: str, *arguments: Any) -> Any:
         device = device_of(arguments, arguments[-1])
         if device != "meta" and torch.device(device) not in self._others._device_types:
+            if name == "barrier":  # it was given device_ids, which Gloo ignores too
+                arguments[0].device = _CPU
+                return self.barrier(*arguments)
             raise refusal(
                 f"this group serves no tensors on {device}; name a backend for them too, as in "
                 '"cpu:distspawn,cuda:nccl"'
@@ -185,7 +187,8 @@ class Group(c10d.ProcessGroup):
 
     def set_timeout(self, timeout: datetime.timedelta) -> None:
         self._communicator.set_timeout(timeout.total_seconds())
-        self._others.set_timeout(timeout)
+        if self._others._device_types:
+            self._others.set_timeout(timeout)
 
     def shutdown(self) -> None:
         self._communicator.close(self._communicator.timeout)
@@ -202,12 +205,9 @@ class Group(c10d.ProcessGroup):
     supports_splitting = supports_coalescing = supports_time_estimate = False
 
     def _start_coalescing(self, device: torch.device) -> None:
-        if device.type != "cpu":
-            self._others._start_coalescing(device)
-
-    def _end_coalescing(self, device: torch.device) -> Any:
-        """On the CPU the calls have been queued one by one, and a barrier ends after them."""
-        return self.barrier() if device.type == "cpu" else self._others._end_coalescing(device)
+        if device.type == "cpu":
+            raise refusal("to coalesce calls on CPU tensors, name no device, as with Gloo")
+        super()._start_coalescing(device)
 
     # C++ calls the rest by these names. Its own versions keep the values in a device's backend.
 

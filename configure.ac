@@ -33,6 +33,8 @@ DS_OPTIONAL([slurm], [SLURM], [libslurm-dev (RPM: slurm-devel)],
     [no plugin, so no srun --distspawn], [DS_FIND_SLURM])
 DS_OPTIONAL([pmix], [PMIX], [libpmix-dev (RPM: pmix-devel)],
     [the library cannot start under srun --mpi=pmix], [DS_FIND_MODULE([PMIX], [pmix >= 3])])
+# PMIx is loaded at run time. Of its flags only the run path is kept, which dlopen follows too.
+PMIX_LIBS=$(for ds_flag in $PMIX_LIBS; do echo "$ds_flag"; done | grep '^-Wl,' | xargs)
 DS_OPTIONAL([ucx], [UCX], [libucx-dev (RPM: ucx-devel)],
     [the library works on one node only], [DS_FIND_MODULE([UCX], [ucx >= 1.10])])
 DS_OPTIONAL([nccl], [NCCL], [libnccl-dev 2.14 or later and the CUDA toolkit],

@@ -16,6 +16,7 @@ Starts one worker for each GPU, beside that GPU, with or without Slurm.
 %package libs
 Summary:        Ranks and all-reduce for training jobs
 Requires:       ucx
+Recommends:     pmix
 
 %description libs
 Starts under srun, torchrun or alone, and reduces within a node first and then across nodes.

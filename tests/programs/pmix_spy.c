@@ -5,6 +5,11 @@
 
 #include <pmix.h>
 
+static void *find_real(const char *name)
+{
+    return dlsym(dlopen("libpmix.so.2", RTLD_NOW | RTLD_NOLOAD), name);
+}
+
 static FILE *open_log(void)
 {
     FILE *log = fopen(getenv("PMIX_SPY"), "a");
@@ -17,7 +22,7 @@ static FILE *open_log(void)
 
 pmix_status_t PMIx_Put(pmix_scope_t scope, const char key[], pmix_value_t *value)
 {
-    __typeof__(PMIx_Put) *real = dlsym(RTLD_NEXT, "PMIx_Put");
+    __typeof__(PMIx_Put) *real = find_real("PMIx_Put");
     FILE *log = open_log();
 
     fputs("put ", log);
@@ -31,7 +36,7 @@ pmix_status_t PMIx_Put(pmix_scope_t scope, const char key[], pmix_value_t *value
 pmix_status_t PMIx_Get(const pmix_proc_t *owner, const char key[], const pmix_info_t info[],
                        size_t info_count, pmix_value_t **value)
 {
-    __typeof__(PMIx_Get) *real = dlsym(RTLD_NEXT, "PMIx_Get");
+    __typeof__(PMIx_Get) *real = find_real("PMIx_Get");
     FILE *log = open_log();
 
     fprintf(log, "get %d\n", owner ? (int)owner->rank : -1);

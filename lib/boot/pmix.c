@@ -10,12 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <pmix.h>
-
 #include "base/error.h"
 #include "base/futex.h"
 #include "base/text.h"
 #include "base/wait_timer.h"
+#include "boot/pmix_library.h"
 
 /*
  * No PMIx helper macros are used here. In PMIx 5 they call functions that 4.2 lacks, although both
@@ -30,7 +29,7 @@ struct session {
 
 static int pmix_failed(pmix_status_t status, const char *what)
 {
-    return error_set(EIO, "PMIx cannot %s: %s", what, PMIx_Error_string(status));
+    return error_set(EIO, "PMIx cannot %s: %s", what, pmix.PMIx_Error_string(status));
 }
 
 /* PMIx 4's shared-memory store loses a rank's own data in a second Init, such as MPI_Init's. */
@@ -38,17 +37,21 @@ static void avoid_shared_store(void)
 {
     const char *stores = getenv("PMIX_GDS_MODULE");
 
-    if (stores && strncmp(stores, "ds", 2) == 0 && strstr(stores, "hash") && !PMIx_Initialized())
+    if (stores && strncmp(stores, "ds", 2) == 0 && strstr(stores, "hash") &&
+        !pmix.PMIx_Initialized())
         setenv("PMIX_GDS_MODULE", "hash", 1);
 }
 
 static int session_open(struct session *session, const struct rank_info *info)
 {
     static atomic_uint sessions; /* a key can be put only once */
+    int rc = pmix_library_load();
 
+    if (rc < 0)
+        return rc;
     avoid_shared_store();
 
-    pmix_status_t status = PMIx_Init(&session->self, NULL, 0);
+    pmix_status_t status = pmix.PMIx_Init(&session->self, NULL, 0);
 
     text_format(session->key, sizeof session->key, "distspawn.1.%u", sessions++);
     session->timeout = info->settings.timeout;
@@ -58,7 +61,7 @@ static int session_open(struct session *session, const struct rank_info *info)
     return error_set(ECONNREFUSED,
                      "PMIx's variables are set, but its server does not answer (%s); in a "
                      "container, mount slurmd's spool directory, or use --mpi=none --distspawn",
-                     PMIx_Error_string(status));
+                     pmix.PMIx_Error_string(status));
 }
 
 static void value_free(pmix_value_t *value)
@@ -79,7 +82,7 @@ static pmix_value_t *get(const struct session *session, pmix_rank_t rank, const 
     pmix_value_t *value = NULL;
 
     owner.rank = rank;
-    if (PMIx_Get(&owner, key, &info, 1, &value) == PMIX_SUCCESS && value->type == type)
+    if (pmix.PMIx_Get(&owner, key, &info, 1, &value) == PMIX_SUCCESS && value->type == type)
         return value;
     value_free(value);
     return NULL;
@@ -88,10 +91,10 @@ static pmix_value_t *get(const struct session *session, pmix_rank_t rank, const 
 static int put(const struct session *session, void *bytes, size_t size)
 {
     pmix_value_t value = {.type = PMIX_BYTE_OBJECT, .data.bo = {bytes, size}};
-    pmix_status_t status = PMIx_Put(PMIX_GLOBAL, session->key, &value);
+    pmix_status_t status = pmix.PMIx_Put(PMIX_GLOBAL, session->key, &value);
 
     if (status == PMIX_SUCCESS)
-        status = PMIx_Commit();
+        status = pmix.PMIx_Commit();
     return status == PMIX_SUCCESS ? 0 : pmix_failed(status, "take our data");
 }
 
@@ -126,7 +129,7 @@ static int fence_all(const struct session *session)
     if (!fence)
         return error_no_memory();
 
-    pmix_status_t status = PMIx_Fence_nb(NULL, 0, &collect, 1, on_fence, fence);
+    pmix_status_t status = pmix.PMIx_Fence_nb(NULL, 0, &collect, 1, on_fence, fence);
     if (status == PMIX_SUCCESS) {
         while (fence->finished == 0 && wait_timer_read(&timer) < session->timeout)
             futex_wait(&fence->finished, 0, 0.1);
@@ -308,7 +311,7 @@ int pmix_exchange_once(struct peer_table *table, struct rank_info *info, peer_in
     rc = exchange(&session, table, info, make, context);
     if (rc == 0)
         rc = then(info);
-    PMIx_Finalize(NULL, 0);
+    pmix.PMIx_Finalize(NULL, 0);
     return rc;
 }
 
@@ -336,6 +339,6 @@ int pmix_broadcast(const struct rank_info *info, void *bytes, size_t size)
         rc = fence_all(&session);
     if (rc == 0 && info->rank != 0)
         rc = get_rank_zero_bytes(&session, bytes, size);
-    PMIx_Finalize(NULL, 0);
+    pmix.PMIx_Finalize(NULL, 0);
     return rc;
 }

@@ -17,6 +17,8 @@
 #include "net/ucx_conf.h"
 
 #define LIBRARY "libucp.so.0"
+/* Only the wheel has this. It is empty, and depends on the copy of UCX that auditwheel bundles. */
+#define BUNDLED_LIBRARY "libdistspawn-ucx.so"
 
 struct ucx ucx;
 
@@ -32,9 +34,15 @@ static int load(void)
         return 0;
     for (int i = *UCX_PREFIX ? 0 : LENGTH(paths) - 1; i < LENGTH(paths) && !library; i++)
         library = dlopen(paths[i], RTLD_NOW);
-    if (!library)
-        return error_set(ENOTSUP, "a job on several nodes needs UCX (Debian: libucx0): %s",
-                         dlerror());
+    if (!library) {
+        char reason[ERROR_MAX];
+
+        /* The bundled copy comes last, because it has no modules for RDMA. */
+        text_copy(reason, sizeof reason, dlerror());
+        if (!(library = dlopen(BUNDLED_LIBRARY, RTLD_NOW)))
+            return error_set(ENOTSUP, "a job on several nodes needs UCX (Debian: libucx0): %s",
+                             reason);
+    }
 #define UCX_FIND(name)                                  \
     if (!(*(void **)&ucx.name = dlsym(library, #name))) \
         return error_set(ENOTSUP, "this UCX lacks " #name "; install 1.10 or later");

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import functools
+import importlib.util
 import os
 import shutil
 import sys
@@ -67,6 +68,8 @@ def _candidates(name: str) -> Iterator[str]:
     if chosen := os.environ.get("DISTSPAWN_LIBRARY"):
         yield chosen if name == CORE else str(Path(chosen).with_name(name))
         return
+    if (wheel := importlib.util.find_spec("_distspawn")) and wheel.origin:
+        yield str(Path(wheel.origin).parent / "lib" / name)
     yield name
     prefixes = [Path(sys.prefix), Path("/usr/local")]
     if command := shutil.which("distspawn"):

@@ -59,6 +59,9 @@ void unwinder_find(struct unwinder *unwinder, pid_t pid, const char *more_folder
     }
     process_variable(text, sizeof text, pid, "PATH");
     text_append(folders, sizeof folders, "%s:%s", text, more_folders);
+    /* Under pip install --user, the wheel's py-spy is not beside Python and may not be on PATH. */
+    process_variable(text, PATH_MAX, pid, "DISTSPAWN_WHEEL_SCRIPTS");
+    text_append(folders, sizeof folders, ":%s", text);
     if (is_python && find_in(unwinder->path, folders, "py-spy", pid))
         return;
     unwinder->is_native = find_in(unwinder->path, folders, "eu-stack", pid);

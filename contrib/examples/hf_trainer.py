@@ -3,6 +3,7 @@
 hf_trainer.py TEXT_FILE [STEPS [SAVE_EVERY]] saves to checkpoints/.
 """
 
+import gc
 import sys
 from pathlib import Path
 from typing import Any, Optional
@@ -37,7 +38,7 @@ def read_samples(path: str) -> list[dict[str, torch.Tensor]]:
     return [{"input_ids": row, "labels": row} for row in tokens.unfold(0, TOKENS, TOKENS)]
 
 
-def main(text_file: str, steps: str = "200", save_every: str = "50") -> None:
+def train(text_file: str, steps: str = "200", save_every: str = "50") -> None:
     arguments = TrainingArguments(
         output_dir=str(CHECKPOINTS),
         # Without it, each rank on a machine with no GPU silently trains alone.
@@ -60,10 +61,12 @@ def main(text_file: str, steps: str = "200", save_every: str = "50") -> None:
     if trainer.is_world_process_zero():
         print(f"{arguments.world_size} ranks start from {checkpoint or MODEL}")
     trainer.train(resume_from_checkpoint=checkpoint)
-    trainer.accelerator.end_training()
 
 
 if __name__ == "__main__":
     if not 2 <= len(sys.argv) <= 4:
         sys.exit(__doc__)
-    main(*sys.argv[1:])
+    train(*sys.argv[1:])
+    if dist.is_initialized():
+        gc.collect()  # if DDP outlives a Gloo group, freeing it can deadlock
+        dist.destroy_process_group()

@@ -35,7 +35,7 @@ def from_rpm(library: Path) -> list[Path]:
 
 def collect(programs: list[Path]) -> dict[str, Path]:
     """The licences of all that the programs load, each under a name such as libnuma/copyright."""
-    licenses = {}
+    licenses: dict[str, Path] = {}
     loaded = "".join(output_of("ldd", str(program)) for program in programs)
     for library in sorted({Path(path).resolve() for path in re.findall(r"=> (/.*) \(", loaded)}):
         if NOT_BUNDLED.fullmatch(library.name):

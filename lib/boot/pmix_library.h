@@ -12,8 +12,8 @@
     X(PMIx_Init) X(PMIx_Initialized) X(PMIx_Put)
 /* clang-format on */
 
-#define PMIX_FUNCTION_POINTER(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) \
-                                                             */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define PMIX_FUNCTION_POINTER(name) __typeof__(name) *name;
 extern struct pmix_library {
     PMIX_FUNCTIONS(PMIX_FUNCTION_POINTER)
 } pmix;

@@ -24,19 +24,23 @@ DS_TRY_FLAGS([HARDENING_LDFLAGS], [-Wl,-z,relro -Wl,-z,now -Wl,-z,noexecstack -W
 
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([pthread_create], [pthread])
-PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.1], [],
+ds_dir=
+DS_FIND_MODULE([HWLOC], [hwloc >= 2.1], [hwloc.h])
+AS_IF([test "$ds_found" = no],
     [AC_MSG_ERROR([hwloc 2.1 or later is missing; install libhwloc-dev (RPM: hwloc-devel)])])
-PKG_CHECK_MODULES([NUMA], [numa], [],
+DS_FIND_MODULE([NUMA], [numa], [numa.h])
+AS_IF([test "$ds_found" = no],
     [AC_MSG_ERROR([libnuma is missing; install libnuma-dev (RPM: numactl-devel)])])
 
 DS_OPTIONAL([slurm], [SLURM], [libslurm-dev (RPM: slurm-devel)],
     [no plugin, so no srun --distspawn], [DS_FIND_SLURM])
 DS_OPTIONAL([pmix], [PMIX], [libpmix-dev (RPM: pmix-devel)],
-    [the library cannot start under srun --mpi=pmix], [DS_FIND_MODULE([PMIX], [pmix >= 3])])
+    [the library cannot start under srun --mpi=pmix],
+    [DS_FIND_MODULE([PMIX], [pmix >= 3], [pmix.h])])
 # PMIx is loaded at run time. Of its flags only the run path is kept, which dlopen follows too.
 PMIX_LIBS=$(for ds_flag in $PMIX_LIBS; do echo "$ds_flag"; done | grep '^-Wl,' | xargs)
 DS_OPTIONAL([ucx], [UCX], [libucx-dev (RPM: ucx-devel)],
-    [the library works on one node only], [DS_FIND_MODULE([UCX], [ucx >= 1.10])])
+    [the library works on one node only], [DS_FIND_MODULE([UCX], [ucx >= 1.10], [ucp/api/ucp.h])])
 DS_OPTIONAL([nccl], [NCCL], [libnccl-dev 2.14 or later and the CUDA toolkit],
     [no libdistspawn-nccl], [DS_FIND_NCCL])
 AS_IF([test "$ds_summary_ucx" = yes], [ds_ucx_prefix=${with_ucx#yes} ds_ucx_prefix=${ds_ucx_prefix#auto}])

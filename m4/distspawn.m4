@@ -40,13 +40,13 @@ AC_SUBST([$2_LIBS])
 AM_CONDITIONAL([WITH_$2], [test "$ds_found" = yes])
 ])
 
-# DS_FIND_MODULE(PREFIX, MODULE)
-# pkg-config, looking only in $ds_dir if that is set.
+# DS_FIND_MODULE(PREFIX, MODULE, HEADER)
+# pkg-config, looking first in $ds_dir if that is set. A module may be there without its header.
 AC_DEFUN([DS_FIND_MODULE], [
 ds_saved_pkg_config=$PKG_CONFIG
 AS_IF([test -n "$ds_dir"], [
     PKG_CONFIG="env PKG_CONFIG_PATH=$ds_dir/lib/pkgconfig:$ds_dir/lib64/pkgconfig:$PKG_CONFIG_PATH $PKG_CONFIG"])
-PKG_CHECK_MODULES([$1], [$2], [ds_found=yes], [ds_found=no])
+PKG_CHECK_MODULES([$1], [$2], [DS_CHECK_USABLE([$1], [$3], [])], [ds_found=no])
 PKG_CONFIG=$ds_saved_pkg_config
 ])
 

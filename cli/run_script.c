@@ -60,22 +60,6 @@ bool run_script_is_script(const char *operand)
            !(strchr(operand, '/') ? is_program(operand) : is_on_path(operand));
 }
 
-#ifdef DISTSPAWN_WHEEL
-static char *find_python_beside_us(void)
-{
-    static char path[PATH_MAX];
-    ssize_t length = readlink("/proc/self/exe", path, sizeof path - sizeof "python3");
-    char *slash = length > 0 ? memrchr(path, '/', length) : NULL;
-
-    if (!slash)
-        return NULL;
-    text_copy(slash, sizeof "/python3", "/python3");
-    if (!is_executable(path))
-        slash[strlen("/python")] = '\0';
-    return is_executable(path) ? path : NULL;
-}
-#endif
-
 static char *find_python(void)
 {
     char *python = getenv("PYTHON_EXEC");
@@ -84,10 +68,6 @@ static char *find_python(void)
         return python;
     if ((python = getenv(WHEEL_PYTHON)) && *python)
         return python;
-#ifdef DISTSPAWN_WHEEL
-    if ((python = find_python_beside_us()))
-        return python;
-#endif
     if (!is_on_path("python3") && !is_on_path("python"))
         cli_usage_error("the script needs Python, but PATH has no python3 or python; activate your "
                         "environment, or set PYTHON_EXEC");

@@ -1,7 +1,7 @@
 dist_pkgdata_SCRIPTS = contrib/private-cluster
 EXTRA_DIST += contrib/quickstart $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/contrib/, \
 	examples/*.py examples/*.sbatch packaging/* python/*.* python/LICENSE python/src/distspawn/*.* \
-	wheel/*.py)))
+	python/src/distspawn/_backend/*.py wheel/*.py)))
 EXTRA_DIST += pyproject.toml
 
 # What contrib/wheel/hatch_build.py puts in the wheel. auditwheel bundles only the libraries that

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import backend
 import bad_node
 import collectives
 import failures
@@ -106,8 +107,8 @@ def nccl_call(repeats):
 
 def main():
     benchmarks = [launch, torch_start, plan, *collectives.BENCHMARKS, launcher, python]
-    benchmarks += [nccl_call, failures.ending, failures.at_rest, failures.coordinator]
-    benchmarks += [hangs.watching, hangs.status]
+    benchmarks += [backend.backend, nccl_call, failures.ending, failures.at_rest]
+    benchmarks += [failures.coordinator, hangs.watching, hangs.status]
     usual = [benchmark.__name__ for benchmark in benchmarks]
     benchmarks += [failures.verdicts, hangs.hangs, hangs.false_alarms]
     benchmarks += [restarts.recovery, bad_node.bad_node]

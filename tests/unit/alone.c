@@ -124,6 +124,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_is_rank_0_of_1),
         cmocka_unit_test(bad_arguments_are_refused_and_the_handle_lives),
+        cmocka_unit_test(bad_groups_parts_and_messages_are_refused),
         cmocka_unit_test(init_and_spawn_refuse_bad_arguments),
         cmocka_unit_test(a_mean_needs_some_weight),
         cmocka_unit_test(halves_do_not_overflow_on_the_way_to_their_mean),

@@ -73,10 +73,26 @@ def test_man_pages_render(page):
     assert run("groff", "-man", "-ww", "-z", SOURCE / "docs" / page).err == ""
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
-    pages = [SOURCE / "README.md", *SOURCE.glob("docs/*.md")]
-    links = [p.parent / to for p in pages for to in re.findall(r"]\(([^)#:]+)[)#]", p.read_text())]
-    assert links and [link for link in links if not link.exists()] == []
+    pages = [*SOURCE.glob("*.md"), *SOURCE.glob("docs/*.md"), SOURCE / "contrib/python/README.md"]
+    links = [
+        (page.parent / file if file else page, anchor)
+        for page in pages
+        for file, anchor in re.findall(r"]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text())
+    ]
+    assert links and [file for file, _ in links if not file.exists()] == []
+    assert [(file, at) for file, at in links if at and at not in anchors_of(file)] == []
+
+
+def test_the_readme_lists_and_make_installs_every_page():
+    pages = [f"docs/{page.name}" for page in SOURCE.glob("docs/*.md")]
+    for index in ("README.md", "Makefile.am"):
+        assert [page for page in pages if page not in (SOURCE / index).read_text()] == []
 
 
 @pytest.mark.parametrize(

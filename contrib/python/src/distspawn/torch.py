@@ -70,7 +70,8 @@ def _enable_determinism(undo: contextlib.ExitStack) -> None:
 def _from_our_launcher(name: str) -> str:
     """Under a torchrun inside one of our tasks, our variables describe that task, not this rank."""
     run_id = os.environ.get("TORCHELASTIC_RUN_ID")
-    is_kept = run_id == os.environ.get("DISTSPAWN_RUN_ID") and "ROLE_RANK" not in os.environ
+    has_agent = "TORCHELASTIC_USE_AGENT_STORE" in os.environ
+    is_kept = run_id == os.environ.get("DISTSPAWN_RUN_ID") and not has_agent
     return os.environ.get(name, "") if not run_id or is_kept else ""
 
 

@@ -180,7 +180,7 @@ lib_libjob_la_SOURCES = \
 lib_libjob_la_LIBADD = lib/libcontrol.la
 
 if WITH_PMIX
-lib_libjob_la_SOURCES += lib/boot/pmix.c lib/boot/pmix_library.c lib/boot/pmix_library.h
+lib_libjob_la_SOURCES += lib/boot/pmix.c lib/boot/libpmix.c lib/boot/libpmix.h
 lib_libjob_la_LIBADD += $(PMIX_LIBS)
 else
 lib_libjob_la_SOURCES += lib/boot/pmix_absent.c

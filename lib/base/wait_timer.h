@@ -2,8 +2,8 @@
  * Measures a wait for a timeout, leaving out any time in which this process was stopped. Otherwise
  * a job that Slurm has suspended would time out as soon as it resumed.
  *
- * The waiter must read the timer more often than every WAIT_TIMER_GAP seconds. A longer gap is taken
- * for a stop, and counts as only that long.
+ * The waiter must read the timer more often than every WAIT_TIMER_GAP seconds. A longer gap is
+ * taken for a stop, and counts as only that long.
  */
 #pragma once
 

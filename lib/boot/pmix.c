@@ -14,7 +14,7 @@
 #include "base/futex.h"
 #include "base/text.h"
 #include "base/wait_timer.h"
-#include "boot/pmix_library.h"
+#include "boot/libpmix.h"
 
 /*
  * No PMIx helper macros are used here. In PMIx 5 they call functions that 4.2 lacks, although both
@@ -45,7 +45,7 @@ static void avoid_shared_store(void)
 static int session_open(struct session *session, const struct rank_info *info)
 {
     static atomic_uint sessions; /* a key can be put only once */
-    int rc = pmix_library_load();
+    int rc = libpmix_load();
 
     if (rc < 0)
         return rc;

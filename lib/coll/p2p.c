@@ -151,8 +151,10 @@ int p2p_send(struct p2p *p2p, const struct p2p_call *call)
 
     if (rc < 0)
         return rc;
-    if ((rc = begin(&wait)) < 0 || call->peer == p2p->rank)
-        return end(p2p, rc < 0 ? rc : send_to_self(p2p, call));
+    if ((rc = begin(&wait)) < 0 || !wait.peer)
+        return end(p2p, rc);
+    if (call->peer == p2p->rank)
+        return end(p2p, send_to_self(p2p, call));
     while (rc == 0 && wait.peer->is_sending)
         rc = wait_once(&wait);
     if (rc == 0) {

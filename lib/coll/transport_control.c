@@ -205,7 +205,7 @@ int transport_check(struct transport *transport, bool needs_all)
 
 static bool is_anyone_left(const struct transport *transport)
 {
-    for (int index = 0; index < transport->peer_count; index++)
+    for (int index = 0; transport->peers && index < transport->peer_count; index++)
         if (transport->peers[index].endpoint && !peer_is_gone(&transport->peers[index]))
             return true;
     return false;
@@ -253,7 +253,7 @@ static void destroy(struct transport *transport)
         ucx.ucp_request_cancel(transport->worker->handle, transport->control_request);
         ucx.ucp_request_free(transport->control_request);
     }
-    for (int index = 0; index < transport->peer_count; index++)
+    for (int index = 0; transport->peers && index < transport->peer_count; index++)
         if (transport->peers[index].endpoint)
             transport->peers[index].endpoint->references--;
     pthread_mutex_destroy(&transport->lock);
@@ -293,7 +293,7 @@ void transport_close(struct transport *transport)
 
     struct ucx_worker *worker = transport->worker;
     /* A group's connections stay open for others, but a program may exit once the job is closed. */
-    bool waits = transport->node && !node_is_of_group(transport->node);
+    bool waits = transport->peers && !node_is_of_group(transport->node);
 
     pthread_mutex_lock(&worker->poller.lock);
     transport_leave(transport, 0);

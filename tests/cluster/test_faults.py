@@ -77,8 +77,10 @@ def test_fault(cluster, seed):
     codes = [json.loads(line)["rc"] for line in lines]
     assert all(code < 0 for code in codes)
     status = result.status[0]
-    if "mpi/pmix" in result.err and "CANCELLED" in result.err:
-        # Slurm kills the whole step when a fault hits PMIx's exchange.
+    # Slurm kills the whole step when a fault hits PMIx's exchange. It says why on the stream of one
+    # of that node's tasks, so the reason is lost if they are all dead.
+    may_be_silent = "pmix" in launcher and fault.startswith("kill") and status == 137
+    if "CANCELLED" in result.err and ("mpi/pmix" in result.err or may_be_silent):
         assert status != 0 and "pmix" in launcher
     elif fault in ("stop", "cut-off"):
         assert (status, len(codes)) == (0, size), result.err

@@ -70,7 +70,7 @@ int strike(char **arguments)
         other = job;
     }
     if (strcmp(arguments[0], "interrupt") == 0)
-        signal(SIGALRM, interrupt_job);
+        signal(SIGALRM, interrupt_job); /* NOLINT(bugprone-signal-handler,cert-sig30-c) */
     if (rank == number(arguments[1]))
         setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {delay / 1000, delay % 1000 * 1000}},
                   NULL);

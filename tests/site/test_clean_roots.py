@@ -11,8 +11,7 @@ SUITE = os.environ.get("DISTSPAWN_SUITE", "trixie")
 # The tests that depend most on Slurm's release. A soak runs them all.
 ON_SLURM = "gpus ports ranks requeue signals site step_failure supervisor words"
 APT = "apt-get -qq install --no-install-recommends"
-
-uses_packages = pytest.mark.xdist_group("packages")
+FIRST_COMMAND = code_blocks("README.md", "sh")[0].splitlines()[0]
 
 
 def in_root(suite, script, *shared):
@@ -21,27 +20,7 @@ def in_root(suite, script, *shared):
     return run(*command, env=environment, timeout=1800).out
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """A new user's first command, and then an admin's, with what they print and make."""
-    folder = tmp_path_factory.mktemp("packages")
-    first = code_blocks("README.md", "sh")[0].splitlines()[0]
-    script = f"""export CFLAGS=-O0 DEB_CFLAGS_SET=-O0
-        {first}
-        {code_blocks("docs/admins.md", "sh")[0]}
-        mv ./*.deb {folder}"""
-    return in_root("bookworm", script, folder), folder
-
-
-@uses_packages
-def test_the_readmes_first_command(built):
-    out, _ = built
-    assert "quickstart: installing" in out and re.search(r"NCCL: +no", out)
-    assert re.search(r"rank \d.* n1", out) and re.search(r"rank \d.* n2", out)
-
-
 @pytest.mark.soak
-@uses_packages
 def test_the_rpm_is_tied_to_its_slurm():
     script = f"""contrib/quickstart build
         make -C build dist
@@ -52,11 +31,12 @@ def test_the_rpm_is_tied_to_its_slurm():
     assert "slurm >= 22.05\nslurm < 22.06\n" in out and "plugstack.conf.d/zz-distspawn.conf" in out
 
 
-@uses_packages
-def test_the_debs_install_and_run(built):
-    _, folder = built
-    _, install, check = code_blocks("docs/admins.md", "sh")
-    script = f"""cd {folder}; rm -r /src
+@pytest.mark.soak
+def test_the_debs_install_and_run(tmp_path):
+    build, install, check = code_blocks("docs/admins.md", "sh")
+    unoptimized = "export CFLAGS=-O0 DEB_CFLAGS_SET=-O0"
+    in_root("bookworm", f"{unoptimized}\n{build}\nmv ./*.deb {tmp_path}", tmp_path)
+    script = f"""cd {tmp_path}; rm -r /src
         apt-get -qq update
         {APT} ./libdistspawn0_*.deb
         if dpkg -l | grep -i slurm; then exit 1; fi
@@ -66,17 +46,19 @@ def test_the_debs_install_and_run(built):
         plugin=$(awk '/^optional/ {{ print $2 }}' /etc/slurm/plugstack.conf.d/zz-distspawn.conf)
         cd /; setpriv --reuid=nobody --regid=nogroup --clear-groups \\
             /usr/share/distspawn/private-cluster --plugin "$plugin" {check}"""
-    out = in_root("bookworm", script, folder)
+    out = in_root("bookworm", script, tmp_path)
     assert "slurm-wlm-basic-plugins (<< 22.06)" in out and "GB/s" in out
 
 
-def test_the_cluster_tests_on_another_slurm():
+def test_the_readmes_first_command_and_the_cluster_tests_on_another_slurm():
     tests, packages = " ".join(f"cluster/test_{name}.py" for name in ON_SLURM.split()), ""
     if os.environ.get("DISTSPAWN_SOAK"):
         tests, packages = "cluster", "elfutils libopenmpi-dev openmpi-bin clang libclang-rt-dev"
-    script = f"""CFLAGS='-g -O0' contrib/quickstart build
+    script = f"""CFLAGS='-g -O0' {FIRST_COMMAND}
         {APT} python3-pytest python3-pytest-xdist nftables procps busybox-static {packages}
         export DISTSPAWN_TOOLS={TOOLS}
         make -sC build -j2 check PYTEST_FLAGS="-q {tests}" """
     out = in_root(SUITE, script, TOOLS / "torch", TOOLS / "apptainer")
+    assert "quickstart: installing" in out and re.search(r"NCCL: +no", out)
+    assert re.search(r"rank \d.* n1", out) and re.search(r"rank \d.* n2", out)
     assert int(re.search(r"^(\d+) passed, 0 failed", out, re.M)[1]) > 150

@@ -1,4 +1,4 @@
-#include "boot/pmix_library.h"
+#include "boot/libpmix.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -10,7 +10,7 @@
 /* PMIx has had this name since version 2. */
 #define LIBRARY "libpmix.so.2"
 
-struct pmix_library pmix;
+struct libpmix pmix;
 
 /* As with linking, a definition in the program or in a preloaded tracer comes first. */
 static void *find(void *library, const char *name)
@@ -38,7 +38,7 @@ static int load(void)
     return 0;
 }
 
-int pmix_library_load(void)
+int libpmix_load(void)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static bool is_loaded;

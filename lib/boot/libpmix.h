@@ -14,9 +14,9 @@
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define PMIX_FUNCTION_POINTER(name) __typeof__(name) *name;
-extern struct pmix_library {
+extern struct libpmix {
     PMIX_FUNCTIONS(PMIX_FUNCTION_POINTER)
 } pmix;
 
 /* Fills in `pmix`, unless that has been done. Any thread may call it. */
-int pmix_library_load(void);
+int libpmix_load(void);

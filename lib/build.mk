@@ -163,7 +163,9 @@ lib_libjob_la_SOURCES = \
 	lib/coll/p2p_state.h \
 	lib/coll/reduce_kernel.c lib/coll/reduce_kernel.h \
 	lib/coll/reduce_kernel_dispatch.h \
+	lib/coll/reduce_kernel_avx512.c \
 	lib/coll/reduce_kernel_simd.c \
+	lib/coll/reduce_kernel_vector.h \
 	lib/coll/simd.h \
 	lib/coll/transport.h \
 	lib/api/collective.c \

@@ -23,9 +23,13 @@ int comm_node_broadcast(struct node *node, const struct call *call, char *buffer
     do {
         size_t size = MIN(CHUNK_BYTES, bytes - done);
 
-        /* Writing past the cache spares the root taking each line back from the readers' caches. */
+        /*
+         * Writing past the cache spares the root fetching each line back from the readers' caches.
+         * A fast memcpy does not fetch them either.
+         */
         if (size && node->me == root)
-            copy_bytes(node_send_buffer(node, size), buffer + done, size, size >= STREAMED_BYTES);
+            copy_bytes(node_send_buffer(node, size), buffer + done, size,
+                       size >= STREAMED_BYTES && !cpu_has_fast_memcpy());
 
         int rc = node_sync(node, done ? NULL : call);
         if (rc < 0)

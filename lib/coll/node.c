@@ -37,6 +37,16 @@ static inline void prefetch_for_write(const void *address)
 #endif
 }
 
+/* Moves a line to the shared cache, where other cores find it sooner. Older CPUs ignore this. */
+static inline void demote(const void *address)
+{
+#if defined(__x86_64__) /* cldemote (%rdi), which older assemblers do not know */
+    __asm__ volatile(".byte 0x0f, 0x1c, 0x07" : : "D"(address) : "memory");
+#else
+    (void)address;
+#endif
+}
+
 /* Gives the first rank from id on that has not reached our step, or node->size if all have. */
 static inline int first_missing(const struct node *node, int id)
 {
@@ -164,6 +174,7 @@ int node_sync(struct node *node, const struct call *call)
     if (call)
         mine->call = *call;
     atomic_store_explicit(&mine->step, (unsigned)node->step, memory_order_release);
+    demote(mine);
     /* Taking the next flag's line back from its readers now saves a cache miss in the next step. */
     prefetch_for_write(node_flag(node, node->me, node->step + 1));
 

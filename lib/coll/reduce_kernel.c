@@ -1,4 +1,4 @@
-/* The portable kernel, and the choice between it and the vector one. */
+/* The portable kernel, and the choice between it and the vector ones. */
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -134,8 +134,10 @@ void reduce_kernel_portable(const struct reduce_args *args, size_t first, size_t
 
 void reduce_kernel(const struct reduce_args *args)
 {
-    if (args->count >= VECTOR_MIN_COUNT && reduce_kernel_simd_is_usable())
-        reduce_kernel_simd(args, 0, args->count);
-    else
+    if (args->count < VECTOR_MIN_COUNT || !reduce_kernel_simd_is_usable())
         reduce_kernel_portable(args, 0, args->count);
+    else if ((type_size(args->from) == 2 || type_size(args->to) == 2) && cpu_has_fast_avx512())
+        reduce_kernel_avx512(args, 0, args->count);
+    else
+        reduce_kernel_simd(args, 0, args->count);
 }

@@ -34,13 +34,24 @@ void reduce_kernel(const struct reduce_args *args);
 void copy_bytes_simd(char *out, const char *in, size_t bytes, bool bypass_cache);
 bool reduce_kernel_simd_is_usable(void);
 
+#if defined(__x86_64__)
+/* The C library copies with a string instruction. On Intel's CPUs that beats a loop of vectors. */
+#define cpu_has_fast_memcpy() __builtin_cpu_is("intel")
+/* Those without VBMI2 are older than Ice Lake, and lower their clock for AVX-512. */
+#define cpu_has_fast_avx512() __builtin_cpu_supports("avx512vbmi2")
+#else
+#define cpu_has_fast_memcpy() false
+#define cpu_has_fast_avx512() false
+#endif
+
 /*
- * Like memcpy, but accepts NULL for no bytes. The C library copies with a string instruction, which
- * on some CPUs is several times slower from another core's cache, or at unlucky offsets.
+ * Like memcpy, but accepts NULL for no bytes. On AMD's CPUs memcpy is several times slower from
+ * another core's cache, or at unlucky offsets.
  */
 static inline void copy_bytes(void *out, const void *in, size_t bytes, bool bypass_cache)
 {
-    if (bytes >= SIMD_COPY_BYTES && reduce_kernel_simd_is_usable())
+    if (bytes >= SIMD_COPY_BYTES && (bypass_cache || !cpu_has_fast_memcpy()) &&
+        reduce_kernel_simd_is_usable())
         copy_bytes_simd(out, in, bytes, bypass_cache);
     else if (bytes > 0)
         memcpy(out, in, bytes);
@@ -49,6 +60,7 @@ static inline void copy_bytes(void *out, const void *in, size_t bytes, bool bypa
 /* The kernels. Each does the elements from first up to end. */
 void reduce_kernel_portable(const struct reduce_args *args, size_t first, size_t end);
 void reduce_kernel_simd(const struct reduce_args *args, size_t first, size_t end);
+void reduce_kernel_avx512(const struct reduce_args *args, size_t first, size_t end);
 
 static inline size_t type_size(enum distspawn_type type)
 {

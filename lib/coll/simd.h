@@ -7,8 +7,15 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <immintrin.h>
+#ifdef SIMD_AVX512
+#define KERNEL __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl")))
+#define VECTOR_BYTES 64
+#define INTRINSIC(name) _mm512_##name
+#else
 #define KERNEL __attribute__((target("avx2,f16c")))
 #define VECTOR_BYTES 32
+#define INTRINSIC(name) _mm256_##name
+#endif
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #define KERNEL
@@ -30,6 +37,9 @@ typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
 
 #if defined(__x86_64__)
 
+/* What the intrinsics take for `halves`. */
+typedef long long half_register __attribute__((vector_size(VECTOR_BYTES / 2)));
+
 static inline bool simd_is_usable(void)
 {
     unsigned a, b, c, d;
@@ -39,18 +49,18 @@ static inline bool simd_is_usable(void)
 
 static inline KERNEL f32s simd_from_f16(halves values)
 {
-    return _mm256_cvtph_ps((__m128i)values);
+    return INTRINSIC(cvtph_ps)((half_register)values);
 }
 
 static inline KERNEL halves simd_to_f16(f32s values)
 {
-    return (halves)_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
+    return (halves)INTRINSIC(cvtps_ph)(values, _MM_FROUND_TO_NEAREST_INT);
 }
 
 /* The address is aligned to the vector's size. */
 static inline KERNEL void simd_stream(void *address, u32s values)
 {
-    _mm256_stream_si256(address, (__m256i)values);
+    INTRINSIC(stream_ps)(address, (f32s)values);
 }
 
 static inline KERNEL void simd_end_stream(void)

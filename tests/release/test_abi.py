@@ -12,6 +12,7 @@ from release.trees import CORE, CURRENT, NCCL, need_nccl
 # Without this, libabigail 2.2 skips functions that the library itself calls from another file.
 EXPORTED = "--exported-interfaces-only"
 # abidiff's --headers-dir would also hide changes to types from other headers, such as size_t.
+# Without drop, it fails a function that takes both a private struct and an enum that has grown.
 NOT_PUBLIC = """
 [suppress_function]
 symbol_version_regexp = _PRIVATE$
@@ -19,6 +20,7 @@ symbol_version_regexp = _PRIVATE$
 [suppress_type]
 type_kind = struct
 name_regexp = ^distspawn(_nccl)?$
+drop = yes
 """
 
 

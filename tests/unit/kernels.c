@@ -87,12 +87,30 @@ static void compare_kernels(uint64_t seed)
     require(memcmp(portable, vector, ROOM) == 0, "the kernels differ for seed", seed);
 }
 
+/* This CPU may not choose the vector copy by itself. */
+static void check_copy(uint64_t seed)
+{
+    static unsigned char input[ROOM], expected[ROOM], copied[ROOM];
+    uint64_t state = seed;
+    size_t from = draw(&state, 64), to = draw(&state, 64);
+    size_t bytes = SIMD_COPY_BYTES + draw(&state, ROOM - 64 - SIMD_COPY_BYTES);
+
+    fill(input, &state);
+    fill(expected, &state);
+    memcpy(copied, expected, ROOM);
+    memcpy(expected + to, input + from, bytes);
+    copy_bytes_simd((char *)copied + to, (char *)input + from, bytes, draw(&state, 2));
+    require(memcmp(expected, copied, ROOM) == 0, "the copy is wrong for seed", seed);
+}
+
 int main(void)
 {
     check_conversions(DISTSPAWN_F16);
     check_conversions(DISTSPAWN_BF16);
     for (uint64_t seed = 0; seed < 5000; seed++)
         compare_kernels(seed);
+    for (uint64_t seed = 0; seed < 500 && reduce_kernel_simd_is_usable(); seed++)
+        check_copy(seed);
     puts(reduce_kernel_simd_is_usable() ? "vector" : "portable");
     return 0;
 }

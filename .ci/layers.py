@@ -27,8 +27,8 @@ def module_of(source: Path) -> Path:
     return next(pairs, source.with_suffix(""))
 
 
-def includes(source: Path) -> list[str]:
-    return re.findall(r'^#include [<"](.*?)[>"]', source.read_text(), re.M)
+def includes(source: Path, openers: str = '<"') -> list[str]:
+    return re.findall(f'^#include [{openers}](.*?)[>"]', source.read_text(), re.M)
 
 
 def symbols(source: Path, kind: str) -> list[str]:
@@ -46,7 +46,8 @@ def dependencies(sources: list[Path]) -> Graph:
     graph: Graph = {}
     for source in sources:
         roots = source.parent, Path("lib"), Path("plugin")
-        headers = {root / name for name in includes(source) for root in roots} & set(sources)
+        # A system's header may have the name of one of ours, as <pmix.h> has.
+        headers = {root / name for name in includes(source, '"') for root in roots} & set(sources)
         callees = {owners[name] for name in symbols(source, "--undefined-only") if name in owners}
         module = module_of(source)
         graph.setdefault(module, set()).update(set(map(module_of, headers | callees)) - {module})

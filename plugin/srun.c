@@ -115,6 +115,9 @@ static void conclude(int sruns_code, void *unused)
     bool is_ours =
         verdict->cause == CAUSE_ERROR || (verdict_has_culprit(verdict) && !options->keep_going);
 
+    /* If srun gave up on a rank after a cancellation, it has no status of the tasks that we held.
+     */
+    is_ours |= verdict->cause == CAUSE_SIGNAL && sruns_code == 0;
     if (!is_ours)
         verdict->exit_code = sruns_code;
     /* Supervisors that vanished look like a killed step, but they had only lost their link. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -196,6 +197,8 @@ void task_start(spank_t spank, struct step *step)
                         .relay_socket = -1,
                         .notice_socket = -1};
 
+    /* proctrack/linuxproc signals nothing that is named slurmstepd, and we delay the exec. */
+    prctl(PR_SET_NAME, "distspawn-task");
     channel_find(&task.channel, &task.env);
 
     int rc = start(&task);

@@ -195,3 +195,18 @@ def test_ranks_that_wait_for_good_after_a_signal(cluster, launch):
     command = f"{launch_of(launch)} {job} & {until_up()}; {send}; wait $!; echo $SECONDS"
     result = cluster.run(command, timeout=500)
     assert "five minutes without progress" in result.err and int(result.out) >= 330
+
+
+def test_a_cancelled_job_fails_though_srun_gives_up_on_a_rank(cluster):
+    """The other tasks are held for the verdict, so Slurm has no status to give."""
+    ranks = "bash -c '((RANK)) || trap \"\" TERM; touch up$RANK; exec sleep 600'"
+    command = f"{DS} -N2 -n4 {ranks} & {until_up()}; scancel --me; wait $!"
+    assert cluster.run(command, FAILURE).messages == []
+
+
+def test_a_signal_reaches_a_rank_whose_program_has_not_started(cluster):
+    """proctrack/linuxproc spares every process that is still named slurmstepd."""
+    prolog = cluster.script("prolog", "trap '' TERM; touch up$SLURM_PROCID; sleep 3")
+    launch = f"{DS} -N2 -n4 --task-prolog={prolog} touch started"
+    cluster.run(f"{launch} & {until_up()}; scancel -s TERM {STEP}; wait $!", status=143)
+    assert not (cluster.cwd / "started").exists()

@@ -115,8 +115,7 @@ static void conclude(int sruns_code, void *unused)
     bool is_ours =
         verdict->cause == CAUSE_ERROR || (verdict_has_culprit(verdict) && !options->keep_going);
 
-    /* If srun gave up on a rank after a cancellation, it has no status of the tasks that we held.
-     */
+    /* An srun that gave up on a cancelled rank has no status of the tasks that we held. */
     is_ours |= verdict->cause == CAUSE_SIGNAL && sruns_code == 0;
     if (!is_ours)
         verdict->exit_code = sruns_code;

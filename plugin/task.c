@@ -1,6 +1,7 @@
 #include "task.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -189,6 +190,22 @@ static int start(struct task *task)
     return shared_plan_await_plan(shared) ? apply_plan(task) : -ECANCELED;
 }
 
+/*
+ * We delay the exec, before which a task would miss signals: proctrack/linuxproc spares whatever is
+ * named slurmstepd, and the handlers that Slurm 24.11 leaves in a task do nothing. SIGPIPE keeps
+ * its handler, because Slurm's own writes still rely on it.
+ */
+static void accept_signals(void)
+{
+    struct sigaction action;
+
+    prctl(PR_SET_NAME, "distspawn-task");
+    for (int number = 1; number < SIGRTMIN; number++)
+        if (number != SIGPIPE && sigaction(number, NULL, &action) == 0 &&
+            action.sa_handler != SIG_IGN && action.sa_handler != SIG_DFL)
+            signal(number, SIG_DFL);
+}
+
 void task_start(spank_t spank, struct step *step)
 {
     struct task task = {.spank = spank,
@@ -197,8 +214,7 @@ void task_start(spank_t spank, struct step *step)
                         .relay_socket = -1,
                         .notice_socket = -1};
 
-    /* proctrack/linuxproc signals nothing that is named slurmstepd, and we delay the exec. */
-    prctl(PR_SET_NAME, "distspawn-task");
+    accept_signals();
     channel_find(&task.channel, &task.env);
 
     int rc = start(&task);

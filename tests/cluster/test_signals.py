@@ -205,7 +205,7 @@ def test_a_cancelled_job_fails_though_srun_gives_up_on_a_rank(cluster):
 
 
 def test_a_signal_reaches_a_rank_whose_program_has_not_started(cluster):
-    """proctrack/linuxproc spares every process that is still named slurmstepd."""
+    """Until the exec, a task has slurmstepd's name and signal handlers, and either hides it."""
     prolog = cluster.script("prolog", "trap '' TERM; touch up$SLURM_PROCID; sleep 3")
     launch = f"{DS} -N2 -n4 --task-prolog={prolog} touch started"
     cluster.run(f"{launch} & {until_up()}; scancel -s TERM {STEP}; wait $!", status=143)

@@ -20,8 +20,9 @@ MIB = 1 << 20
 
 @contextmanager
 def throttled(cluster, rate):
+    """The queue drops nothing: after losses, TCP's back-off can silence a flow for seconds."""
     change = "for n in n1 n2 n3 n4; do on-node $n tc qdisc {} dev eth0 root {} || exit; done"
-    cluster.run(change.format("replace", f"tbf rate {rate} burst 32kb latency 200ms"))
+    cluster.run(change.format("replace", f"tbf rate {rate} burst 32kb limit 16mb"))
     try:
         yield
     finally:

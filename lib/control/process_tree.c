@@ -78,6 +78,16 @@ static int compare_depth(const void *first, const void *second)
     return a->depth != b->depth ? a->depth - b->depth : a->pid - b->pid;
 }
 
+/* Until a new helper has been scheduled, it still has the name of its parent, the supervisor. */
+static bool is_helper(const struct process *process)
+{
+    struct process parent;
+
+    return process->depth == 1 &&
+           (strcmp(process->name, HELPER_NAME) == 0 ||
+            (process_read(&parent, process->parent) && strcmp(process->name, parent.name) == 0));
+}
+
 void process_tree_open(struct process_tree *tree, const struct buffer *descendants,
                        const struct buffer *workers, pid_t worker)
 {
@@ -87,7 +97,7 @@ void process_tree_open(struct process_tree *tree, const struct buffer *descendan
 
     *tree = (struct process_tree){0};
     for (size_t i = 0; i < count; i++)
-        if (all[i].depth == 1 && strcmp(all[i].name, HELPER_NAME) == 0)
+        if (!pids_contain(workers, all[i].pid) && is_helper(&all[i]))
             buffer_append(&helpers, &all[i].pid, sizeof(pid_t));
     for (size_t i = 0; i < count; i++)
         if (all[i].branch == worker ||

@@ -83,6 +83,11 @@ def test_when_all_ranks_look_alike(cluster):
     assert answer["suspects"] == [] and "singles out no rank" in text and "ranks 0-3 " in text
 
 
+def test_the_inspectors_of_a_crowded_node_are_not_taken_for_progress(cluster):
+    text, _ = ask(cluster, f"{RUN} -n 24 {SLEEP}", first="sleep 1", count=24)
+    assert "singles out no rank" in text
+
+
 def test_without_an_unwinder(cluster):
     need_torch()
     # The Python is linked into a folder that has no py-spy, and the PATH has only Slurm.

@@ -110,10 +110,14 @@ static const char *const always[] = {
     "UCX_TCP_CONN_NB=y", NULL,     /* connecting must not outlast our deadline */
     /* Room for a piggybacked vector and its header. Larger segments stall on socket buffers. */
     "UCX_TCP_TX_SEG_SIZE=66K", "UCX_TCP_RX_SEG_SIZE=66K", NULL,
+    /*
+     * No zero-copy over TCP. If such a send finds its peer dead, UCX completes it twice, and a
+     * build with assertions, such as Debian's, aborts the program.
+     */
+    "UCX_TCP_MAX_IOV=0", NULL,
 };
 /* A rendezvous saves no copy here, and costs a round trip. */
 static const char *const without_rdma[] = {
-    "UCX_ZCOPY_THRESH=16K", NULL,
     "UCX_RNDV_THRESH=inf", NULL,
 };
 /*

@@ -51,6 +51,17 @@ def test_a_failure_with_data_in_flight(cluster, seed):
     assert "Sanitizer" not in result.err and (how == "dies" or result.status == 0), result.err
 
 
+@pytest.mark.parametrize("attempt", range(RUNS // 3))
+def test_a_half_sent_piece_finds_its_peer_dead(cluster, attempt):
+    # The survivor wakes with data to read, so that a send and not a receive meets the reset.
+    fault = """until [[ -s pid0 && -s pid1 ]]; do sleep 0.02; done; sleep 0.5
+        kill -STOP $(cat pid?); sleep 0.3; kill -KILL $(<pid1); sleep 0.3; kill -CONT $(<pid0)"""
+    rank = f"bash -c 'echo $$ >pid$RANK; exec {SCENARIO} repeat alltoall {16 * MIB} -1'"
+    with throttled(cluster, "80mbit"):
+        result = cluster.together(f"UCX_TCP_SNDBUF=16K {KEEP_GOING} -N2 -n2 {rank}", fault)
+    assert codes(result.records) == [errno.ECONNRESET], result.err
+
+
 @pytest.mark.parametrize(
     ("layout", "call", "size", "rate"),
     [

@@ -3,6 +3,7 @@
 import re
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -113,3 +114,8 @@ def test_completion(line, expected, tmp_path):
     for name in ("zz_train.py", "zz_notes.txt"):
         (tmp_path / name).touch()
     assert complete(line, tmp_path) == expected
+
+
+@pytest.mark.parametrize("picture", sorted(SOURCE.glob("docs/*.svg")), ids=lambda path: path.name)
+def test_a_picture_opens(picture):
+    assert ElementTree.parse(picture).find(".//{*}rect") is not None

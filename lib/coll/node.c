@@ -65,15 +65,36 @@ static bool is_gone(const struct node *node, int id)
            fcntl(node->memory, F_GETLK, &liveness_lock) == 0 && liveness_lock.l_type == F_UNLCK;
 }
 
-int node_check(const struct node *node, bool needs_all)
+/* Gives the first rank that is gone, or node->size if none is. */
+static int first_gone(const struct node *node, bool needs_all)
+{
+    int id = 0;
+
+    while (id < node->size &&
+           (!is_gone(node, id) || (!needs_all && node->segment->slots[id].finished)))
+        id++;
+    return id;
+}
+
+/*
+ * The same for a sleeper, which leaves the locks alone if another has found them all held during
+ * its sleep. If each of 128 ranks tested them all, that would take the CPU from the late ones.
+ */
+static int first_gone_unless_scanned(const struct node *node, unsigned *scans_seen)
+{
+    int gone = node->size;
+
+    if (*scans_seen == node->segment->clean_scans && (gone = first_gone(node, true)) == node->size)
+        node->segment->clean_scans++;
+    *scans_seen = node->segment->clean_scans;
+    return gone;
+}
+
+/* The failure is read after the locks, because a rank stores its error and then exits. */
+static int check_failure(const struct node *node, int gone)
 {
     const struct node_segment *segment = node->segment;
-    int gone = 0;
 
-    while (gone < node->size &&
-           (!is_gone(node, gone) || (!needs_all && segment->slots[gone].finished)))
-        gone++;
-    /* The failure is read after the locks, because a rank stores its error and then exits. */
     if (segment->failure < 0)
         return error_set(-segment->failure, "%.*s", ERROR_MAX, segment->message);
     if (node->interrupted)
@@ -83,6 +104,11 @@ int node_check(const struct node *node, bool needs_all)
         return error_set(ECONNRESET, "rank %d on %s has died or left the job",
                          node_job_rank_at(node, gone), node->peer_info->head.name);
     return 0;
+}
+
+int node_check(const struct node *node, bool needs_all)
+{
+    return check_failure(node, first_gone(node, needs_all));
 }
 
 int node_watch(struct node *node)
@@ -95,11 +121,12 @@ static int sleep_until_all_arrive(struct node *node, int missing)
 {
     struct node_segment *segment = node->segment;
     struct wait_timer timer = {0};
-    unsigned heartbeat = segment->heartbeat;
+    unsigned heartbeat = segment->heartbeat, scans = segment->clean_scans;
     double limit = node->timeout;
 
     for (bool slept = false;; slept = true) {
-        int rc = slept || segment->failure ? node_check(node, true) : 0;
+        int gone = slept ? first_gone_unless_scanned(node, &scans) : node->size;
+        int rc = slept || segment->failure ? check_failure(node, gone) : 0;
 
         segment->sleepers = 1;
         atomic_thread_fence(memory_order_seq_cst);

@@ -58,6 +58,7 @@ struct node_segment {
     atomic_bool is_trimming;
     int index, count;                   /* of this node, and of the job's nodes */
     alignas(128) atomic_uint heartbeat; /* advances while the leader waits for other nodes */
+    atomic_uint clean_scans;            /* how often a sleeper has found every rank alive */
     /* The node's partial results, while the leader reduces them with the other nodes'. */
     alignas(4096) char partials[NODE_PARTIALS][NODE_PARTIAL_BYTES];
     char scratch[NODE_PARTIAL_BYTES]; /* the leader's own */

@@ -111,6 +111,17 @@ def test_a_forked_child_does_not_hide_a_death(cluster, size, victim, call, times
     cluster.run("pkill -x scenario", status=None)
 
 
+def test_a_death_in_the_barrier_is_found_while_a_rank_is_late(cluster):
+    step = f"{KEEP_GOING} -N1 -n8 -O sh -c 'echo $$ >pid$RANK; exec {SCENARIO} busy 0 600'"
+    cluster.run(f"""touch out; {step} >out 2>err &
+        until (($(cat pid? 2>/dev/null | wc -l) == 8)); do sleep 0.02; done; sleep 1.5
+        kill -KILL $(cat pid5)
+        until (($(grep -c rc out) >= 6)); do sleep 0.1; done; scancel --me; wait""")
+    survivors = cluster.run("cat out").records
+    assert codes(survivors) == [errno.ECONNRESET] * 6
+    assert all("rank 5 on n1 has died" in rank["error"] for rank in survivors)
+
+
 @pytest.mark.parametrize(
     ("layout", "call", "stopped", "code"),
     [

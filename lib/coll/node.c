@@ -77,8 +77,9 @@ static int first_gone(const struct node *node, bool needs_all)
 }
 
 /*
- * The same for a sleeper, which leaves the locks alone if another has found them all held during
- * its sleep. If each of 128 ranks tested them all, that would take the CPU from the late ones.
+ * Like first_gone, for a rank that has just woken in the barrier. It skips the scan if another rank
+ * has found everyone alive during its sleep. A scan is a system call for each rank, so if all the
+ * waiting ranks of a large node scanned, they would take the CPU from those that they wait for.
  */
 static int first_gone_unless_scanned(const struct node *node, unsigned *scans_seen)
 {
@@ -90,7 +91,7 @@ static int first_gone_unless_scanned(const struct node *node, unsigned *scans_se
     return gone;
 }
 
-/* The failure is read after the locks, because a rank stores its error and then exits. */
+/* Takes the result of first_gone, which runs first as a rank stores its error and then exits. */
 static int check_failure(const struct node *node, int gone)
 {
     const struct node_segment *segment = node->segment;

@@ -91,7 +91,10 @@ static int first_gone_unless_scanned(const struct node *node, unsigned *scans_se
     return gone;
 }
 
-/* Takes the result of first_gone, which runs first as a rank stores its error and then exits. */
+/*
+ * Reports a stored failure, an interrupt or the rank that is gone, in that order. The caller scans
+ * first: a failing rank stores its error and then exits, so a later scan could find the exit alone.
+ */
 static int check_failure(const struct node *node, int gone)
 {
     const struct node_segment *segment = node->segment;
